@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ def calibrate(
         model: from `fit`.
         x: rows that the model was not trained on; the validation rows will do.
         y: their labels.
-        mean_cost: the most that these rows may cost on average.
+        mean_cost: the most that these rows may cost on average. If it is so low that the model would
+            otherwise buy nothing, it may become the `Stop`'s budget.
         budget: a hard cap on each case. The default is the budget of the model's own `Stop`.
         sensitivity: the share of the class `positive` that must be found. The `Stop` with the highest
             specificity that reaches it is returned.
@@ -91,28 +93,29 @@ class Frontier:
         self.labels = class_indices(read_labels(y, len(x)), model.classes)
         weights = read_weights(sample_weight, len(x))
         self._weights, self._classes = weights / weights.sum(), model.classes
-        model = fair_on(model, take_rows(x, np.flatnonzero(weights)))
-        candidates = list(sweep(model, x, base))
+        self._model, self._x, self._base = fair_on(model, take_rows(x, np.flatnonzero(weights))), x, base
+        candidates = list(sweep(self._model, x, base))
 
         # Among a thousand candidates the fewest mistakes are mostly luck. So each row's truth is at least
         # half the model's best-informed probabilities, and more of it when the labels are few.
         truth = np.eye(len(model.classes), dtype=np.float32)[self.labels]
         uncut = [c.pick(c.paths.probs) for c in candidates if c.stop.confidence is None]
         informed = min(uncut, key=lambda probs: self._weights @ np.square(probs - truth).sum(axis=1))
-        error_costs = np.asarray(model.error_costs)
         trust = min(0.5, len(x) / (len(x) + _ROWS_FOR_EQUAL_TRUST))
-        loss_by_prediction = (trust * truth + (1 - trust) * informed) @ error_costs
-        self._points = []
+        self._loss_by_prediction = (trust * truth + (1 - trust) * informed) @ np.asarray(model.error_costs)
+        self._points = list(self._judge(candidates))
+
+    def _judge(self, candidates: Iterable[Candidate]) -> Iterator[_Point]:
         paths = None
         for candidate in candidates:
             if candidate.paths is not paths:
                 paths = candidate.paths
-                risks = paths.probs @ error_costs
-                loss = np.take_along_axis(loss_by_prediction, risks.argmin(axis=2), 1)
+                risks = paths.probs @ np.asarray(self._model.error_costs)
+                loss = np.take_along_axis(self._loss_by_prediction, risks.argmin(axis=2), 1)
                 # Where mistakes are rare, a stop can be too early without changing one answer on these rows.
                 loss += _DOUBT * risks.min(axis=2)
-            cost = self._weights @ model.catalog.prices.money(candidate.pick(paths.spent))
-            self._points.append(_Point(candidate, float(cost), float(self._weights @ candidate.pick(loss))))
+            cost = self._weights @ self._model.catalog.prices.money(candidate.pick(paths.spent))
+            yield _Point(candidate, float(cost), float(self._weights @ candidate.pick(loss)))
 
     def lowest_error(self, mean_cost: float | None) -> Stop:
         """The most accurate `Stop` within a mean cost; of equals, the cheapest."""
@@ -147,7 +150,16 @@ class Frontier:
                 f"no Stop has a mean cost of {mean_cost:g} or less; the lowest that can be had is "
                 f"{min(point.cost for point in self._points):g}"
             )
+        most, required = max(p.cost for p in points), self._model.modalities.price_of(self._base.require)
+        if mean_cost is not None and most <= required * (1 + _ROUNDING) < mean_cost:
+            points += self._capped(mean_cost)
         return points
+
+    def _capped(self, budget: float) -> Iterable[_Point]:
+        """Cases that look alike stop or go on together, so no threshold may afford a purchase. A cap can."""
+        if self._base.budget is not None and self._base.budget <= budget:
+            return ()
+        return self._judge(sweep(self._model, self._x, self._base.replace(budget=budget)))
 
 
 def threshold_for(sensitivity: float, probs: np.ndarray, ill: np.ndarray, weights: np.ndarray) -> float:

@@ -93,7 +93,7 @@ def figure(results: Results, datasets: Sequence[str], methods: Sequence[str]) ->
                 curves = np.array([record["curve"] for record in records])
                 error, cost = curves.mean(axis=0).T
                 # The error of buying nothing would squash the rest of the panel.
-                order = [point for point in np.argsort(cost, kind="stable") if cost[point] > 0]
+                order = [point for point in np.argsort(cost, kind="stable") if curves[:, point, 1].all()]
                 ax.plot(cost[order], error[order], ms=4, lw=1.3, label=method, **style)
                 if len(records) > 1:
                     deviation = curves[:, order, 0].std(axis=0, ddof=1)

@@ -51,6 +51,15 @@ def test_the_mean_cost_is_met_at_an_error_near_the_best_of_a_grid(model, grid, m
     assert np.mean(trace.label != Y) <= best + 0.01
 
 
+@pytest.mark.parametrize("rules", [{}, {"budget": 20}, {"sensitivity": 0.6, "positive": 1}])
+def test_a_mean_cost_below_the_price_of_the_first_choice_buys_what_it_can(model, rules):
+    model = dmp.reprice(model, dict.fromkeys("012345", 1))
+    model = dmp.reprice(model, {str(dmp.pursue(model, X).order[0, 0]): 1.01})
+    assert_array_equal(dmp.pursue(model, X, dmp.Stop(budget=1.01)).cost, 1.01)
+    trace = dmp.pursue(model, X, dmp.calibrate(model, X, Y, mean_cost=1, **rules))
+    assert_array_equal(trace.cost, 1)
+
+
 def test_the_budget_and_the_rules_are_kept(model):
     stop = dmp.calibrate(model, X, Y, mean_cost=3, budget=4, require="3", forbid="1")
     trace = dmp.pursue(model, X, stop)
