@@ -5,6 +5,7 @@ from dmp_jax.core.node import Node, static
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.core.step import Case, Outcome, Proposal, begin, finish, rollout, step
 from dmp_jax.core.stop import Limits
+from dmp_jax.inference.pursue import case_inputs, make_trace
 from dmp_jax.training.loop import TrainState, train, train_step
 from dmp_jax.training.prepare import prepare
 from dmp_jax.training.task import Method, Rows, Task
@@ -26,7 +27,9 @@ __all__ = [
     "TrainState",
     "Values",
     "begin",
+    "case_inputs",
     "finish",
+    "make_trace",
     "prepare",
     "rollout",
     "static",

@@ -37,6 +37,7 @@ class _Skip(Exception):
 def _ask(options: Options) -> None:
     model = load_model(options)
     held = _known(options.known or (), model.schema.columns, options.decimal)
+    decimal = options.decimal or ("," if model.decimal_comma else None)
     with about("--known"):
         state = live.start(model, known=held)
     _say("Type each value, or nothing if it is missing. 'skip' declines a test, and 'stop' ends the case.")
@@ -47,7 +48,7 @@ def _ask(options: Options) -> None:
                 model.schema.columns[j] for j in model.schema.members[model.modalities.index(names[0])]
             ]
             try:
-                values = {c.name: _prompt(c, options.decimal) for c in columns if held.get(c.name) is None}
+                values = {c.name: _prompt(c, decimal) for c in columns if held.get(c.name) is None}
                 state = live.tell(model, state, names[0], values)
                 held |= values
             except _Skip:

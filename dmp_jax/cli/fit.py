@@ -36,7 +36,7 @@ def _fit(options: Options) -> None:
         raise UsageError("--positive needs --sensitivity or --report; alone it changes nothing")
     join_hosts(options)
     method = read_method(options.method)
-    rows, modalities = read_for_fitting(options)
+    rows, modalities, decimal_comma = read_for_fitting(options)
     with about(options.data):
         classes = find_classes(read_labels(rows.y, len(rows.y)))
     with about("--positive"):
@@ -58,22 +58,23 @@ def _fit(options: Options) -> None:
     tell_user(f"Fitting on {len(rows.y):,} rows, {len(modalities):,} modalities and {len(classes)} classes.")
     with about(options.data):
         model, validation = recipe.fit(rows)
-        evaluation = recipe.cross_validate(rows) if options.report else None
     if jax.process_index():
         return
-    if evaluation is not None:
-        title = os.path.basename(options.data)
-        evaluation.write_report(
-            options.report, model=model, validation=validation, model_path=options.model, title=title
-        )
-    save(model, options.model)
-    if evaluation is None:
+    save(model.replace(decimal_comma=decimal_comma or None), options.model)
+    if not options.report:
         tell_user(
             f"Wrote {options.model}. For its error and cost, add --report, or run dmp evaluate on new rows."
         )
-    else:
-        print_evaluation(evaluation)
-        tell_user(f"Wrote {options.model} and {options.report}.")
+        return
+    tell_user(f"Wrote {options.model}. Cross-validating for the report.")
+    with about(options.data):
+        evaluation = recipe.cross_validate(rows)
+    title = os.path.basename(options.data)
+    evaluation.write_report(
+        options.report, model=model, validation=validation, model_path=options.model, title=title
+    )
+    print_evaluation(evaluation)
+    tell_user(f"Wrote {options.report}.")
 
 
 def _stop(options: Options, modalities: Modalities) -> Stop:
@@ -84,8 +85,15 @@ def _stop(options: Options, modalities: Modalities) -> Stop:
         required = [modalities.index(name) for name in options.require or ()]
     if clash := [modalities.names[m] for m in set(forbidden) & set(modalities.with_needs(required))]:
         raise UsageError(f"--forbid rules out {listed(clash)}, which --require needs; change one of them")
-    if options.budget is not None and (price := modalities.price_of(required)) > options.budget:
-        raise UsageError(f"--require costs {price}, more than --budget={options.budget}; change one of them")
+    price = modalities.price_of(required)
+    for flag in ("budget", "mean_cost"):
+        if (limit := getattr(options, flag)) is not None and price > limit:
+            raise UsageError(f"--require costs {price}, more than --{flag}={limit}; change one of them")
+    purchases = sum(
+        modalities.price_of([m]) > 0 for m in modalities.with_needs(required) if m < len(modalities)
+    )
+    if options.max_steps is not None and purchases > options.max_steps:
+        raise UsageError(f"--require takes {purchases} purchases, more than --max_steps; change one of them")
     if options.budget is not None and options.budget < min(
         modalities.price_of([m]) for m in modalities.names
     ):

@@ -47,7 +47,7 @@ def _write(options: Options, model: Model, file: TextIO) -> int:
     ) as bar:
         for number, (x, ids) in enumerate(read_for_predicting(options, model)):
             with about(options.data):
-                trace = _pursue(model, x, options.devices) if len(x) else None
+                trace = _pursue(model, x, options.devices, first=not number) if len(x) else None
             # A mistake in the first chunk, which is all of most files, leaves no output at all.
             if not number:
                 writer.writerow(map(as_text_cell, header))
@@ -59,8 +59,8 @@ def _write(options: Options, model: Model, file: TextIO) -> int:
     return count
 
 
-def _pursue(model: Model, x: Any, devices: Devices) -> Trace:
-    return pursue_briefly(model, x) if devices is None else pursue(model, x, devices=devices)
+def _pursue(model: Model, x: Any, devices: Devices, *, first: bool) -> Trace:
+    return pursue_briefly(model, x) if first and devices is None else pursue(model, x, devices=devices)
 
 
 def _columns(model: Model, trace: Trace) -> Iterator[Any]:

@@ -39,8 +39,8 @@ class Labelled(NamedTuple):
         return Labelled(self.x.iloc[rows], self.y.iloc[rows], ids, weights)
 
 
-def read_for_fitting(options: Options) -> tuple[Labelled, Modalities]:
-    """Reads --data and --prices, and checks each against the other."""
+def read_for_fitting(options: Options) -> tuple[Labelled, Modalities, bool]:
+    """--data and --prices, checked against each other, and whether --data has decimal commas."""
     entries = read_price_list(options.prices, decimal=options.decimal) if options.prices else []
     priced = [column for entry in entries for column in entry["columns"]]
     table, roles = _open(options, priced, {role: getattr(options, role) for role in _ROLES})
@@ -73,7 +73,7 @@ def read_for_fitting(options: Options) -> tuple[Labelled, Modalities]:
     # As categories, text such as "1", "2", "3+" is not taken for numbers again.
     x = frame[list(kinds)].astype({name: "category" for name in kinds if frame[name].dtype.kind != "f"})
     rows = _labelled(table.path, frame, x, roles)
-    return rows._replace(y=_classes(table.path, rows.y)), modalities
+    return rows._replace(y=_classes(table.path, rows.y)), modalities, table.uses_decimal_comma
 
 
 def read_for_testing(options: Options, model: Model) -> Labelled:
@@ -97,7 +97,17 @@ def read_for_testing(options: Options, model: Model) -> Labelled:
 def read_for_predicting(options: Options, model: Model) -> Iterator[tuple[pd.DataFrame, list[str]]]:
     """Yields --data a chunk at a time, as the model's columns and the rows' ids, if any."""
     reader = _ModelColumns(options, model, {"id": options.id})
+    previous, may_warn = None, not options.id
     for frame in reader.table.chunks(reader.kinds):
+        rows = frame.index.to_numpy() if previous is None else np.append(previous, frame.index)
+        if may_warn and len(before_gaps := rows[:-1][np.diff(rows) > 1]):
+            may_warn = False
+            warnings.warn(
+                f"{options.data}, row {before_gaps[0] + 1}: blank rows get no prediction, so later ones move "
+                "up. Give --id to match predictions to cases.",
+                stacklevel=2,
+            )
+        previous = rows[-1] if len(rows) else None
         if (empty := frame.isna().all(axis=1)).any():
             warnings.warn(
                 f"{options.data}, row {empty.idxmax()}: every value is missing. Delete it if it is no case.",
@@ -113,7 +123,7 @@ class _ModelColumns:
         schema, modalities = model.schema, model.modalities
         self._named = all(isinstance(column.name, str) for column in schema.columns)
         wanted = [str(column.name) for column in schema.columns] if self._named else []
-        self.table, self.roles = _open(options, wanted, roles)
+        self.table, self.roles = _open(options, wanted, roles, presume_point=not model.decimal_comma)
         if self._named:
             # A table need not hold what will never be bought.
             forbidden = {modalities.index(name) for name in model.stop.forbid}
@@ -152,13 +162,18 @@ def _is_value(numbered_name: tuple[int, str]) -> bool:
 
 
 def _open(
-    options: Options, columns: Sequence[str], roles: Mapping[str, str | None]
+    options: Options, columns: Sequence[str], roles: Mapping[str, str | None], *, presume_point: bool = True
 ) -> tuple[TableFile, dict[str, str]]:
     """Opens --data, and finds the columns that the flags in `roles` name."""
     from dmp_jax.tables.files import TableFile
 
     given = {role: name for role, name in roles.items() if name is not None}
-    table = TableFile(options.data, expected=[*columns, *given.values()], decimal=options.decimal)
+    table = TableFile(
+        options.data,
+        expected=[*columns, *given.values()],
+        decimal=options.decimal,
+        presume_point=presume_point,
+    )
     found = {role: table.find([name], f"for --{role}")[0] for role, name in given.items()}
     if len(set(found.values())) < len(found):
         raise UsageError(f"{' and '.join(f'--{role}' for role in found)} must name different columns")

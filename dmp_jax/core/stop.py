@@ -85,7 +85,7 @@ class Limits(Node):
     """A `Stop` for one case, as arrays of fixed shape.
 
     Attributes:
-        budget: in ticks.
+        budget: in whole ticks of the price list, not in money. `case_inputs` converts a `Stop`.
         required: [M].
         forbidden: [M].
         positive: a class index, or -1.

@@ -66,6 +66,12 @@ def calibrate(
         **{name: getattr(model.stop, name) if value is None else value for name, value in given.items()}
     )
     frontier = Frontier(model, x, y, base, sample_weight)
+    if budget is None and mean_cost is not None and base.budget is not None and base.budget < mean_cost:
+        warnings.warn(
+            f"the model's own budget of {base.budget} still holds, and is below the mean cost of "
+            f"{mean_cost:g}; give another budget to spend more",
+            stacklevel=2,
+        )
     if sensitivity is not None:
         return frontier.most_specific(float(sensitivity), positive, mean_cost)
     if mean_cost is not None and len(frontier.labels) < _FEWEST_ROWS:

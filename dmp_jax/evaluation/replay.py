@@ -84,7 +84,7 @@ class Replay:
             confidence = outcome.probs[np.arange(len(row)), named]
             yield (
                 Answers(predicted=self._class_of[named], cost=cost),
-                Purchases(order=outcome.order, paid=batch.cases.settled, confidence=confidence),
+                Purchases(order=outcome.order, paid=batch.fetch_cases().settled, confidence=confidence),
             )
 
     def gaps(self) -> np.ndarray:

@@ -134,9 +134,8 @@ class Batch:
     def done(self) -> bool:
         return self.index == self._max_steps or not len(self.open)
 
-    @property
-    def cases(self) -> core.Case:
-        """All of them, stopped or not, on the host."""
+    def fetch_cases(self) -> core.Case:
+        """Copies all of them, stopped or not, to the host."""
         for chunk in self._chunks:
             for whole, part in zip(jax.tree.leaves(self._cases), jax.tree.leaves(chunk.cases), strict=True):
                 whole[chunk.rows] = np.asarray(part)[: len(chunk.rows)]
@@ -145,7 +144,7 @@ class Batch:
     def advance(self) -> core.Proposal:
         """Takes one step, and returns the proposals of the rows that were open before it."""
         if math.ceil(len(self.open) / self._size) < len(self._chunks):
-            everything = self._limits, self.cases, self._values
+            everything = self._limits, self.fetch_cases(), self._values
             self._chunks = [_Chunk(rows, *rest) for rows, rest in _chunks(everything, self.open, self._size)]
         results = [_step(*self._shared, np.int32(self.index), *chunk[1:]) for chunk in self._chunks]
         self._chunks = [c._replace(cases=cases) for c, (cases, _) in zip(self._chunks, results, strict=True)]
@@ -173,4 +172,4 @@ class Batch:
         if len(rows) == sum(len(chunk.rows) for chunk in self._chunks) == len(self._all):
             results = [function(*shared, chunk.limits, chunk.cases) for chunk in self._chunks]
             return take(concatenate(results), rows)
-        return map_rows(function, shared, (self._limits, self.cases), rows, self._size)
+        return map_rows(function, shared, (self._limits, self.fetch_cases()), rows, self._size)

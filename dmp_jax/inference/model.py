@@ -30,6 +30,7 @@ class Model(Node):
         method: the settings that it was fitted with, or None if it was trained by hand.
         validation_digest: identifies the validation rows, as a set.
         label_name: the name of the label's column, if it had one.
+        decimal_comma: True if it was fitted from a file with decimal commas, so that `1.234` is in doubt.
     """
 
     policy: Policy
@@ -43,6 +44,7 @@ class Model(Node):
     method: Any = static(default=None)
     validation_digest: str | None = static(default=None)
     label_name: str | None = static(default=None)
+    decimal_comma: bool | None = static(default=None)
 
     def __repr__(self) -> str:
         return f"Model({self.method}, {len(self.modalities)} modalities, {len(self.classes)} classes)"

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core import step as core
+from dmp_jax.core.catalog import Values
 from dmp_jax.core.node import Array, concatenate, is_traced, take
 from dmp_jax.core.stop import Limits, Stop
 from dmp_jax.core.trace import Trace
-from dmp_jax.inference.batch import Batch, blocks, chunk_size
+from dmp_jax.inference.batch import Batch, blocks, chunk_size, encode_rows
 from dmp_jax.inference.devices import Devices, mesh_of
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model
@@ -57,6 +58,18 @@ def pursue(
     return make_trace(model, *concatenate(results))
 
 
+def case_inputs(model: Model, x: Any, stop: Stop | None = None) -> tuple[Limits, Values]:
+    """What the pursuit step needs for each row of a table, with a leading axis of rows for `vmap`.
+
+    Args:
+        model: from `fit` or `load`.
+        x: a data frame or a [B, D] array.
+        stop: replaces the model's saved `Stop`.
+    """
+    numbers = model.schema.numbers(x if is_traced(x) else as_table(x))
+    return resolve(model, stop, len(numbers)), encode_rows(model.encoder, model.catalog.billed, numbers)
+
+
 def scan_rows(
     model: Model, numbers: Array, limits: Limits, history: bool = False
 ) -> tuple[core.Outcome, Array]:
@@ -87,7 +100,7 @@ def _run(model: Model, batch: Batch, history: bool) -> tuple[core.Outcome, Array
 
 
 def make_trace(model: Model, outcome: core.Outcome, history: Array = None) -> Trace:
-    """Puts outcomes into the user's terms."""
+    """Puts outcomes from `finish` into the user's terms: labels, names, and money in place of ticks."""
     return Trace(
         class_index=outcome.class_index,
         probs=outcome.probs,

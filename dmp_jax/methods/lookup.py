@@ -62,6 +62,8 @@ def _setting(node: ast.expr) -> object:
 
 def _imported(name: str) -> type[Method]:
     module, _, attribute = name.partition(":")
+    if module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
+        raise ValueError(f"{name!r} must name a module, not a file; write it as my_module:MyMethod")
     try:
         cls = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError) as error:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from dmp_jax.tables.names import listed, match_names
 from dmp_jax.tables.schema import is_frame
 
 Extractors = Mapping[str, Callable[..., Any]]
@@ -56,8 +57,8 @@ class Workbench:
     def cells(self, name: str, rows: Sequence[int], columns: Sequence[Any] | None = None) -> np.ndarray:
         """[n, width] a modality's raw values; if its `columns` are given, in their order."""
         output = self._call(name, rows)
-        if columns is not None and is_frame(output) and set(columns) <= set(output.columns):
-            output = output[list(columns)]
+        if columns is not None and is_frame(output):
+            output = _in_order(output, columns, name)
         cells = _as_cells(output, 1 if columns is None else len(columns))
         width = cells.shape[-1] if columns is None and cells.ndim else len(columns or ())
         if cells.shape != (len(rows), width) or not width:
@@ -86,11 +87,25 @@ class Workbench:
         return output
 
 
+def _in_order(frame: Any, columns: Sequence[Any], name: str) -> Any:
+    """A data frame's columns by name, if it has these names, and otherwise as they stand."""
+    if set(columns) <= set(frame.columns):
+        return frame[list(columns)]
+    found = match_names([c for c in columns if isinstance(c, str)], list(map(str, frame.columns)))
+    if not found:
+        return frame
+    if wrong := [column for column in columns if len(found.get(column, ())) != 1]:
+        raise ValueError(
+            f"the extractor {name!r} must return one column {listed(wrong)}, but has {listed(frame.columns)}"
+        )
+    return frame.iloc[:, [found[column][0] for column in columns]]
+
+
 def _as_cells(output: Any, default_width: int) -> np.ndarray:
     if isinstance(output, list | tuple):
         # None stands for a whole row of missing values.
         shape = next((np.shape(row) for row in output if row is not None), (default_width,))
-        output = [np.full(shape, np.nan) if row is None else row for row in output]
+        output = [np.full(shape, np.nan).tolist() if row is None else row for row in output]
     cells = np.asarray(output)
     if cells.dtype.kind in "US":
         # NumPy would turn the numbers beside a category into text.

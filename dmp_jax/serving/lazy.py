@@ -58,9 +58,9 @@ def pursue_lazy(
     Args:
         model: from `fit` or `load`.
         items: anything that the extractors understand, such as paths or ids.
-        extractors: by modality, a function from a list of n items to [n, columns] values. A row that is
-            None or all missing declines the modality. A fee may have an extractor too; those that require
-            it directly are also passed `{fee: its output for their items}`.
+        extractors: by modality, a function from a list of n items to [n, columns] values. A row of
+            None is all missing, which declines the modality unless it is `billed`. A fee may have an
+            extractor too; those that require it directly are also passed `{fee: its output for their items}`.
         stop: replaces the model's saved `Stop`.
         batch_size: the most items in one call, and the most whose fees' outputs are in memory together.
 

@@ -115,6 +115,10 @@ class Interpreter:
         self._marks = dict.fromkeys(kinds, decimal) if decimal else {}
         self._presumed = presumed_decimal
 
+    @property
+    def uses_decimal_comma(self) -> bool:
+        return "," in self._marks.values()
+
     def frame(self, block: Block) -> pd.DataFrame:
         values: dict[str, Any] = dict.fromkeys(self._kinds)
         numeric = {}

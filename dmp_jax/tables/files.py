@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import pandas as pd
 
-from dmp_jax.tables.blocks import open_blocks
+from dmp_jax.tables.blocks import Block, open_blocks
 from dmp_jax.tables.columns import Interpreter, Kind
 from dmp_jax.tables.names import listed, match_names, name_key, nearest, quoted
 from dmp_jax.tables.schema import MAX_COLUMNS
@@ -23,18 +23,27 @@ class TableFile:
         expected: Names of columns that the caller looks for. They help to find the header, and a column that
             differs from one only in letter case, spaces or underscores takes its spelling.
         decimal: `"."` or `","`, for a file whose numbers leave the decimal mark in doubt.
+        presume_point: Whether `1.234` may be taken to have a decimal point when nothing shows the mark.
 
     Attributes:
         names: The named columns, in the file's order.
+        uses_decimal_comma: Whether some column has been read with a decimal comma.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, expected: Iterable[str] = (), decimal: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        expected: Iterable[str] = (),
+        decimal: str | None = None,
+        presume_point: bool = True,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
         self.path, self._decimal, expected = os.fspath(path), decimal, list(expected)
         self._source = open_blocks(self.path, expected)
+        self._presumed = self._source.presumed_decimal if presume_point else None
+        self.uses_decimal_comma = False
         header = self._source.names
         if len(header) > MAX_COLUMNS:
             raise ValueError(f"{self.path} has more than {MAX_COLUMNS:,} columns. Delete those not needed.")
@@ -75,5 +84,11 @@ class TableFile:
                 )
         if rows is None:
             rows = min(max(_CHUNK_CELLS // len(self._source.names), _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
-        interpreter = Interpreter(self.path, kinds, self._decimal, self._source.presumed_decimal)
-        return map(interpreter.frame, self._source.blocks([self._positions[name][0] for name in names], rows))
+        interpreter = Interpreter(self.path, kinds, self._decimal, self._presumed)
+
+        def frame(block: Block) -> pd.DataFrame:
+            interpreted = interpreter.frame(block)
+            self.uses_decimal_comma = interpreter.uses_decimal_comma
+            return interpreted
+
+        return map(frame, self._source.blocks([self._positions[name][0] for name in names], rows))

@@ -42,12 +42,16 @@ def find_header(head: Sequence[Sequence[Cell]], expected: Sequence[str]) -> Head
             candidates.append(Header(row, names, len(keys.intersection(map(name_key, names))) if keys else 0))
     if not candidates:
         return None
-    best = max(candidates, key=lambda header: (header.found, _filled(header)))
+    best = max(candidates, key=lambda header: (header.found, _width(header)))
     if best.found:
         return best
     usual = statistics.median_low(map(_filled, candidates))
-    # One name may be lacking: data frames are saved with an unnamed index.
-    return next(header for header in candidates if _filled(header) + (not header.names[0]) >= usual)
+    return next(header for header in candidates if _width(header) >= usual)
+
+
+def _width(header: Header) -> int:
+    """The first name may be lacking: data frames are saved with an unnamed index."""
+    return _filled(header) + (not header.names[0])
 
 
 def _filled(header: Header) -> int:

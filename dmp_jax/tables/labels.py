@@ -14,7 +14,8 @@ MAX_CLASSES = 1000
 
 def read_labels(y: Any, num_rows: int) -> np.ndarray:
     """Checks that there is one label for each row, and none is missing."""
-    labels = np.asarray(y)
+    # In a list, NumPy would turn a NaN beside text into the class "nan".
+    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.shape != (num_rows,):

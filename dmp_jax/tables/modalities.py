@@ -145,6 +145,8 @@ class Modalities(Node):
 
     def index(self, name: str | int, *, fees: bool = False) -> int:
         """The number of a modality, or with `fees` of any item, given its name or number."""
+        if isinstance(name, bool | np.bool_):
+            raise ValueError(f"{name} names no modality; list modalities by name or number, not as a mask")
         names = self.items if fees else self.names
         position = name if isinstance(name, numbers.Integral) else self._positions.get(name_key(name), -1)
         if not 0 <= int(position) < len(names):
@@ -172,6 +174,8 @@ class Modalities(Node):
 
     def repriced(self, costs: Mapping[Any, Any]) -> "Modalities":
         """A copy in which the named modalities and fees have new prices."""
+        if not hasattr(costs, "items"):
+            raise ValueError(f"new prices must be a dict, {{name: price}}, not a {type(costs).__name__}")
         amounts: list[Any] = [self.prices.exact(ticks) for ticks in np.asarray(self.prices.ticks)]
         for name, cost in costs.items():
             amounts[self.index(name, fees=True)] = cost
@@ -181,13 +185,16 @@ class Modalities(Node):
 def _several(cell: Any) -> tuple[Any, ...]:
     if isinstance(cell, str):
         cell = [part for part in cell.split("|") if part.strip()]
-    entries = [cell] if isinstance(cell, numbers.Integral) else [] if cell is None else cell
+    entries = [] if cell is None else cell if isinstance(cell, Iterable) else [cell]
     return tuple(
         dict.fromkeys(int(e) if isinstance(e, numbers.Integral) else str(e).strip() for e in entries)
     )
 
 
 def _read_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(row, Mapping):
+        # A data frame's records have NaN in their empty cells.
+        row = {key: cell for key, cell in row.items() if not (isinstance(cell, float) and np.isnan(cell))}
     if not isinstance(row, Mapping) or "name" not in row or "cost" not in row:
         raise ValueError(f"each row of a price list is a dict with a name and a cost, not {row!r}")
     name = str(row["name"]).strip()

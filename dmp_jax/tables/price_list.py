@@ -126,7 +126,7 @@ def _costs(path: str, cells: dict[int, Cell], decimal: str | None, presumed: str
     if len(currencies := {currency for _, currency in amounts.values() if currency}) > 1:
         raise ValueError(f"{path} gives costs in {listed(sorted(currencies))}. Convert them to one currency.")
     shown = next((next(iter(readings)) for readings, _ in amounts.values() if len(readings) == 1), None)
-    mark = decimal or shown
+    mark = shown or decimal
     for number, (readings, _) in amounts.items():
         where, text = f"{path}, row {number}", clean(cells[number])
         if mark is None and len(set(readings.values())) > 1 and not (presumed and presumed in text):

@@ -121,7 +121,7 @@ def flops(workload: Workload) -> Iterator[Race]:
     policy = model.policy
     assert isinstance(policy, DMPPolicy)
     gates = policy.params["kernel"].size + policy.params["recurrent"].size
-    useful = 2 * len(x) * sum(gates + head.size for head in policy.head_weights())
+    useful = 2 * len(x) * sum(gates + head.size for head in torch_networks.head_weights(policy))
     side = 1024
     count, matrix = round(useful / (2 * side**3)), np.random.default_rng(0).random((side, side), np.float32)
     on_device, tensor, product = jax.device_put(matrix), torch.tensor(matrix), jax.jit(lambda a: a @ a)

@@ -32,6 +32,16 @@ def _linear(kernel: Any, bias: Any) -> nn.Linear:
     return layer
 
 
+def head_weights(policy: DMPPolicy) -> list[np.ndarray]:
+    """Each head's weights as in the paper: head t's are [(t + 1) H, K + M], on the stacked outputs."""
+    own, shared = np.asarray(policy.params["own"]), np.asarray(policy.params["shared"])
+    by_head = own.reshape(*own.shape[:2], len(own), -1)
+    heads = [by_head[: t + 1, :, t].reshape(-1, shared.shape[1]) / (t + 1) for t in range(len(own))]
+    for head in heads:
+        head[-len(shared) :] += shared
+    return heads
+
+
 class TorchDMP(nn.Module):
     """The peephole LSTM, and a head for each step on the stacked outputs."""
 
@@ -41,7 +51,7 @@ class TorchDMP(nn.Module):
         self.width = params["recurrent"].shape[0]
         self.gates = _linear(np.concatenate([params["kernel"], params["recurrent"]]), params["bias"])
         self.peepholes = _parameter(params["peepholes"])
-        self.heads = nn.ModuleList(map(_linear, policy.head_weights(), np.asarray(params["head_bias"])))
+        self.heads = nn.ModuleList(map(_linear, head_weights(policy), np.asarray(params["head_bias"])))
 
     def forward(
         self, state: list[Tensor], x: Tensor, held: Tensor, new: Tensor, step: int

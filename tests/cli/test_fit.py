@@ -130,6 +130,9 @@ def test_too_small_a_table_is_refused(fit, lines, message):
         (["--error_costs=disease:helthy=20"], "did you mean 'healthy'?"),
         (["--require=colesterol"], "did you mean 'cholesterol'?"),
         (["--require=cholesterol", "--budget=7"], "--require costs 7.27"),
+        (["--require=cholesterol", "--mean_cost=7"], "more than --mean_cost=7"),
+        (["--require=age,sex", "--max_steps=1"], "--require takes 2 purchases"),
+        (["--method=./mine.py:Mine"], "must name a module, not a file"),
         (["--require=age", "--forbid=age"], "--forbid rules out 'age'"),
         (["--id=diagnosis"], "must name different columns"),
     ],
@@ -154,3 +157,31 @@ def test_report_is_at_chance_when_only_the_id_gives_the_label_away(dmp, monkeypa
 
     assert error() < 20
     assert error("--id=id") > 35
+
+
+def test_a_label_that_is_its_columns_name_does_not_make_its_row_the_header(dmp):
+    table = pd.DataFrame({"amount": np.arange(60) + 0.5, "fraud": ["fine", "fraud"] * 30})
+    table.to_csv("indexed.csv")
+    flags = ["--data=indexed.csv", "--label=fraud", "--method=support:NaiveBayes"]
+    assert dmp("fit", "--model=new.dmp", *flags).status == 0
+    assert dmp_jax.load("new.dmp").modalities.names == ("amount",)
+
+
+def test_a_model_from_decimal_commas_does_not_presume_a_point(dmp):
+    Path("old.tsv").write_text("income\trich\n" + "900,5\tno\n2.500,5\tyes\n" * 30)
+    Path("new.tsv").write_text("income\tnote\n2.600\ta\n")
+    flags = ["--data=old.tsv", "--label=rich", "--method=support:NaiveBayes"]
+    assert dmp("fit", "--model=new.dmp", *flags).status == 0
+    predict = "predict", "--model=new.dmp", "--data=new.tsv"
+    assert "may mean 2600" in dmp(*predict).error
+    assert dmp(*predict, "--decimal=comma").rows[0]["prediction"] == "yes"
+    assert "Prediction: yes" in dmp("ask", "--model=new.dmp", typed="2.600\n").out
+
+
+def test_the_model_outlives_a_failed_report(fit, monkeypatch):
+    def refuse(*arguments, **options):
+        raise ValueError("no folds")
+
+    monkeypatch.setattr(training, "cross_validate", refuse)
+    assert fit("--report=report.html").status == 1
+    assert dmp_jax.load("new.dmp").label_name == "diagnosis"

@@ -177,3 +177,12 @@ def test_a_model_fitted_on_booleans_reads_them_from_any_file(dmp):
 def test_names_take_an_underscore_for_a_space_and_a_wrong_one_is_a_usage_error(predict):
     assert predict("--forbid=chest_pain").rows == predict("--forbid=chest pain").rows != predict().rows
     assert predict("--forbid=nonesuch").status == 2
+
+
+def test_a_blank_row_among_cases_is_pointed_out_unless_there_are_ids(predict):
+    table = pd.read_csv("heart.csv")[:4].assign(case=list("abcd"))
+    table.reindex([0, 1, -1, 2, 3]).to_csv("heart.csv", index=False)
+    result = predict()
+    assert len(result.rows) == 4
+    assert "row 4: blank rows get no prediction" in result.err
+    assert predict("--id=case").err == ""

@@ -6,6 +6,7 @@ After adding to it, record the additions:  python tests/compatibility/surface.py
 import dataclasses
 import enum
 import functools
+import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -14,6 +15,7 @@ import dmp_jax.sklearn
 from dmp_jax.cli.main import COMMANDS
 from dmp_jax.evaluation.estimates import Curve, Estimate
 from dmp_jax.evaluation.result import Performance
+from dmp_jax.functional import Method
 
 RECORD = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[2]
@@ -28,7 +30,7 @@ RESULTS = {
     "ExtractorError": (),
     "Limits": (),
     "Modalities": ("items", "needs", "prices", "repriced", "requires", "width", "with_needs"),
-    "Model": ("encoder", "schema", "validation_digest"),
+    "Model": ("decimal_comma", "encoder", "schema", "validation_digest"),
     "Offer": (),
     "Outcome": (),
     "Proposal": (),
@@ -48,9 +50,12 @@ def facts():
     for name, command in COMMANDS.items():
         yield f"dmp {name} needs {' '.join(sorted(command.required)) or 'nothing'}"
         yield from (f"dmp {name} --{flag}" for flag in command.flags)
-    for path in sorted((ROOT / "experiments").rglob("*.py")):
-        flags = re.findall(r'flags\.DEFINE_\w+\(\s*"(\w+)"', path.read_text())
-        yield from (f"{path.relative_to(ROOT).as_posix()} --{flag}" for flag in flags)
+    flags = re.findall(r'flags\.DEFINE_\w+\(\s*"(\w+)"', (ROOT / "experiments/papers/study.py").read_text())
+    for name in ("small_datasets", "large_datasets", "feature_use", "datum_wise"):
+        if (ROOT / "experiments" / f"{name}.py").exists():
+            yield from (f"python -m experiments.{name} --{flag}" for flag in flags)
+    if importlib.util.find_spec("dmp_jax.datasets.builders"):
+        yield "dmp_jax.datasets.builders"
 
 
 def module_facts(module, prefix):
@@ -98,8 +103,14 @@ def signature_facts(function, path):
             yield f"{path} takes {parameter.name} at {position}"
         if parameter.default is not parameter.empty:
             # A function or a sentinel prints with its address.
-            default = "..." if " at 0x" in repr(parameter.default) else repr(parameter.default)
+            free = " at 0x" in repr(parameter.default) or _is_tuning(function, parameter.default)
+            default = "..." if free else repr(parameter.default)
             yield f"{path}({parameter.name}={default})"
+
+
+def _is_tuning(function, default):
+    """A method's numeric defaults may be improved; its choices of behaviour may not change."""
+    return inspect.isclass(function) and issubclass(function, Method) and type(default) in (int, float)
 
 
 def recorded():

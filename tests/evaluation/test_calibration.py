@@ -149,3 +149,8 @@ def test_the_models_own_rules_stand_unless_they_are_replaced():
     model = quick_fit(x, y).replace(stop=dmp.Stop(require=0, forbid=1))
     kept, cleared = dmp.calibrate(model, x, y), dmp.calibrate(model, x, y, forbid=())
     assert (kept.require, kept.forbid, cleared.require, cleared.forbid) == ((0,), (1,), (0,), ())
+
+
+def test_a_saved_budget_below_the_mean_cost_is_pointed_out(model):
+    with pytest.warns(UserWarning, match="own budget of 1 still holds"):
+        dmp.calibrate(model.replace(stop=dmp.Stop(budget=1)), X, Y, mean_cost=5)

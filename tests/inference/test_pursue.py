@@ -1,11 +1,13 @@
 """`pursue` at the edges: odd tables, odd price lists and mistaken settings."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmp_jax as dmp
+from dmp_jax import functional
 from support import blobs, quick_fit
 
 X, Y = blobs()
@@ -145,3 +147,25 @@ def test_a_memory_map_and_a_data_frame_give_the_same(model, tmp_path):
     np.save(tmp_path / "x.npy", X)
     for table in (np.load(tmp_path / "x.npy", mmap_mode="r"), pd.DataFrame(X), X.tolist()):
         assert_array_equal(dmp.pursue(model, table).probs, dmp.pursue(model, X).probs)
+
+
+def test_the_public_step_gives_what_pursue_gives():
+    x, y = blobs()
+    model, stop = quick_fit(x, y), dmp.Stop(budget=np.resize([1, 2.5, 6], len(x)), confidence=0.9)
+
+    def one_case(limits, values):
+        parts = model.policy, model.catalog, limits
+        return functional.finish(*parts, functional.rollout(*parts, values)[0], model.error_costs)
+
+    trace = functional.make_trace(model, jax.vmap(one_case)(*functional.case_inputs(model, x, stop)))
+    expected = dmp.pursue(model, x, stop)
+    assert (trace.bought, trace.cost.tolist()) == (expected.bought, expected.cost.tolist())
+
+
+def test_a_mask_is_not_taken_for_modality_numbers_nor_a_list_for_prices():
+    x, y = blobs()
+    model = quick_fit(x, y)
+    with pytest.raises(ValueError, match="not as a mask"):
+        dmp.pursue(model, x, dmp.Stop(forbid=np.arange(6) == 2))
+    with pytest.raises(ValueError, match="must be a dict"):
+        dmp.reprice(model, [1] * 6)

@@ -221,3 +221,31 @@ def test_extract_refuses_a_mistake_before_any_work(items, options, message):
     with pytest.raises(ValueError, match=message):
         dmp.extract(items, pipeline.extractors, **options)
     assert not pipeline.calls
+
+
+@pytest.fixture(scope="module")
+def lipids():
+    x = pd.DataFrame({"hdl": X[:, 0], "ldl": X[:, 1], "kind": np.array(["red", "green", "blue"])[Y]})
+    rows = [
+        {"name": "panel", "cost": 1, "columns": "hdl|ldl"},
+        {"name": "kind", "cost": 2, "columns": "kind"},
+    ]
+    model = quick_fit(x, Y, dmp.Modalities.from_rows(rows))
+    x.loc[::2, "kind"] = None
+    kinds = {"kind": lambda rows: [None if row % 2 == 0 else x["kind"][row] for row in rows]}
+    return model, x, kinds
+
+
+def test_a_frame_is_matched_by_loose_names_and_one_text_column_may_hold_none(lipids):
+    model, x, kinds = lipids
+    panel = {"panel": lambda rows: x.loc[rows, ["ldl", "hdl"]].rename(columns=str.upper)}
+    trace, expected = dmp.pursue_lazy(model, ITEMS, panel | kinds), dmp.pursue(model, x)
+    np.testing.assert_array_equal(trace.order, expected.order)
+    np.testing.assert_allclose(trace.probs, expected.probs, atol=1e-5)
+
+
+def test_a_frame_with_only_some_of_the_names_is_refused(lipids):
+    model, x, kinds = lipids
+    panel = {"panel": lambda rows: x.loc[rows, ["ldl", "hdl"]].rename(columns={"hdl": "good"})}
+    with pytest.raises(dmp.ExtractorError, match="must return one column 'hdl'"):
+        dmp.pursue_lazy(model, ITEMS, panel | kinds)

@@ -77,6 +77,8 @@ def test_an_altered_byte_is_refused_unless_it_changes_nothing(path):
     for position in rng.integers(len(whole), size=300):
         altered = bytearray(whole)
         altered[position] ^= 1 << rng.integers(8)
+        # Some file systems flush to disk when a file is written over.
+        path.unlink()
         path.write_bytes(altered)
         try:
             loaded = dmp.load(path)

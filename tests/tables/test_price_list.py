@@ -2,9 +2,13 @@ import random
 import warnings
 from decimal import Decimal
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
+from dmp_jax import Modalities
+from dmp_jax.datasets.bundled import BUNDLED
 from dmp_jax.tables import price_list
 from dmp_jax.tables.price_list import read_costs, read_price_list
 
@@ -78,6 +82,8 @@ def test_without_a_columns_column_each_name_is_a_column(write):
 
 def test_stated_decimal_mark_settles_a_doubt(write):
     assert read_costs(write("name;cost\nage;1.234\n"), decimal=",") == {"age": 1234}
+    # The flag may be meant for the table.
+    assert read_costs(write("name;cost\nage;1.250\nsex;0.5\n"), decimal=",") == {"age": 1.25, "sex": 0.5}
 
 
 def test_total_row_is_pointed_out(write):
@@ -151,3 +157,11 @@ def test_damaged_lists_give_a_sound_result_or_our_own_error(write):
         assert message.startswith(str(path))
         assert message.isprintable()
     assert 50 < accepted < 550
+
+
+def test_a_data_frames_records_are_the_same_list():
+    path = BUNDLED / "heart" / "prices.csv"
+    from_frame = Modalities.from_rows(pd.read_csv(path).assign(if_missing=np.nan).to_dict("records"))
+    from_file = Modalities.from_csv(path)
+    assert (from_frame.items, from_frame.requires) == (from_file.items, from_file.requires)
+    assert (from_frame.columns, from_frame.total) == (from_file.columns, from_file.total)

@@ -83,6 +83,7 @@ def test_a_column_in_no_modality_is_named_and_never_used():
         ({"y": Y * 0}, "only one class"),
         ({"y": Y[1:]}, "one label per row"),
         ({"y": np.where(np.arange(300) == 9, np.nan, Y)}, "row 9 has no label"),
+        ({"y": [np.nan if row == 9 else "abc"[label] for row, label in enumerate(Y)]}, "row 9 has no label"),
         ({"x": X[:2], "y": [0, 1]}, "too few rows"),
         ({"x": np.where(np.arange(300)[:, None] == 4, np.inf, X)}, "row 4"),
         ({"x": FRAME, "modalities": price_list("abcdefg")}, "priced column 'g'"),

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from dmp_jax.core.node import Array, static
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
@@ -42,15 +41,6 @@ class DMPPolicy(Policy):
         inputs, gates = self.params["kernel"].shape
         network = Network(num_features=inputs // 2, num_outputs=outputs, num_heads=heads, width=gates // 4)
         return network.apply({"params": jax.tree.map(jnp.asarray, self.params)}, *args, method=method)
-
-    def head_weights(self) -> list[np.ndarray]:
-        """Each head's weights as in the paper: head t's are [(t + 1) H, K + M], on the stacked outputs."""
-        own, shared = np.asarray(self.params["own"]), np.asarray(self.params["shared"])
-        by_head = own.reshape(*own.shape[:2], len(own), -1)
-        heads = [by_head[: t + 1, :, t].reshape(-1, shared.shape[1]) / (t + 1) for t in range(len(own))]
-        for head in heads:
-            head[-len(shared) :] += shared
-        return heads
 
     def start(self, evidence: Evidence) -> Memory:
         return self.observe(self.apply("blank"), evidence, 0)
