@@ -100,7 +100,7 @@ def _gaps(study: Study, results: Results) -> list[str]:
         methods_by_count = defaultdict(list)
         for method in study.labels:
             count = len(results.of(dataset, method))
-            if count < needed and not results.refusal(dataset, method):
+            if count < needed and (count or not results.refusal(dataset, method)):
                 methods_by_count[count].append(method)
         for count, methods in sorted(methods_by_count.items()):
             who = (

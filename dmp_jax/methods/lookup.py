@@ -30,10 +30,16 @@ def default_method() -> Method:
 
 def method_from_text(text: str) -> Method:
     """Reads `dmp`, `dmp(objective="paper")` or, for a user's own, `my_module:MyMethod(depth=2)`."""
-    name, bracket, rest = (part.strip() for part in text.partition("("))
+    name = text.partition("(")[0].strip()
     cls = _imported(name) if ":" in name else built_in_methods().get(_plain(name))
     if cls is None:
         raise ValueError(f"there is no method {name!r}; {suggestion(name, built_in_methods())}")
+    return with_settings(cls, text)
+
+
+def with_settings(cls: type[Method], text: str, **defaults: object) -> Method:
+    """A method with the settings in the brackets of `text`, and for the others these defaults or its own."""
+    name, bracket, rest = (part.strip() for part in text.partition("("))
     try:
         call = ast.parse(f"method({rest if bracket else ')'}", mode="eval").body
         if not isinstance(call, ast.Call) or call.args or not isinstance(call.func, ast.Name):
@@ -47,7 +53,7 @@ def method_from_text(text: str) -> Method:
     if stray := [setting for setting in settings if setting not in known]:
         raise ValueError(f"{name} has no setting {stray[0]!r}; {suggestion(stray[0], known)}")
     try:
-        return cls(**settings)
+        return cls(**defaults | settings)
     except TypeError as error:
         raise ValueError(f"{text!r} has a setting of the wrong kind: {error}") from None
 

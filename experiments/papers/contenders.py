@@ -12,7 +12,7 @@ import dmp_jax as dmp
 from dmp_jax import baselines
 from dmp_jax.datasets import Dataset, Split
 from dmp_jax.functional import Method
-from dmp_jax.methods.lookup import method_from_text
+from dmp_jax.methods.lookup import method_from_text, with_settings
 from experiments.papers import published
 from experiments.papers.operating_points import OperatingPoints
 from experiments.papers.projection import Projection
@@ -103,7 +103,8 @@ _NAMED: dict[str, tuple[str, Method, dict[str, Any]]] = {
     "greedy_miser": ("Greedy Miser", baselines.GreedyMiser(), {"points": 3, "rounds": 10}),
     "datum_wise": (published.UNCONSTRAINED, dmp.DatumWise(), _QUICK_DATUM_WISE),
     "datum_wise_con": (published.CONSTRAINED, dmp.DatumWise(constrained=True), _QUICK_DATUM_WISE),
-    "l1svm": (published.L1_SVM, RescaledL1SVM(), {"points": 6}),
+    # With the default's 12 penalties its curve would be coarser than DWSC's.
+    "l1svm": (published.L1_SVM, RescaledL1SVM(points=40), {"points": 6}),
     "lars": ("LARS", RescaledLARS(), {"points": 6}),
     "pca": ("PCA", Projection(), {}),
 }
@@ -111,13 +112,16 @@ LABELS = {name: label for name, (label, _, _) in _NAMED.items()}
 
 
 def contender(text: str, *, quick: bool = False) -> Contender:
-    """One of the names above, or anything that `dmp fit --method` takes, which is then used as typed."""
-    name = next((name for name in _NAMED if _plain(name) == _plain(text)), None)
+    """One of the names above, perhaps with settings of its own, or anything that `dmp fit --method` takes."""
+    typed, bracket, _ = text.partition("(")
+    name = next((name for name in _NAMED if _plain(name) == _plain(typed)), None)
     if name is None:
         return Contender(label=text, method=method_from_text(text))
     label, method, quick_settings = _NAMED[name]
+    if bracket:
+        label, method, quick = text, with_settings(type(method), text, **vars(method)), False
     method = method.replace(**quick_settings) if quick else method
-    if label != published.PAPER_DMP:
+    if name != "dmp_paper":
         return Contender(label=label, method=method)
     assert isinstance(method, dmp.DMP)
     tuned = PaperDMP(label=label, method=method)

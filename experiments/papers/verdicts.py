@@ -13,7 +13,7 @@ from experiments.papers.error_and_cost import cost_digits, half_cost
 from experiments.papers.published import CONSTRAINED, L1_SVM, PAPER_DMP, SPARSITIES, UNCONSTRAINED
 from experiments.papers.runs import Record, Results
 
-# A set with two readings passes if either does.
+# A target is met if either reading of a set meets it. The paper's claim is judged on each.
 _READINGS = {
     "Letter": ("letter",),
     "Landsat": ("landsat",),
@@ -22,6 +22,7 @@ _READINGS = {
     "Scene": ("scene",),
 }
 _ALLOWED_POINTS = 3
+_STANDARD_ERRORS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Verdict:
             return opening
         groups = {"Fails": failed, "Holds": held, "Too few runs": undecided}
         return " ".join(
-            [opening, *(f"{word}: {', '.join(names)}." for word, names in groups.items() if names)]
+            [opening, *(f"{word}: {'; '.join(names)}." for word, names in groups.items() if names)]
         )
 
 
@@ -75,10 +76,13 @@ def dmp_paper(results: Results) -> list[Verdict]:
         parts = {name: [find(results, dataset) for dataset in _READINGS[name]] for name in names or _READINGS}
         return Verdict(statement, parts)
 
+    def over_readings(statement: str, point: str) -> Verdict:
+        datasets = [dataset for readings in _READINGS.values() for dataset in readings]
+        return Verdict(statement, {published.title(d): [_dmp_leads(results, d, point)] for d in datasets})
+
     return [
-        over_sets(
-            "The DMP paper's claim: DMP errs less than each method that it is compared with", _dmp_leads
-        ),
+        over_readings("The DMP paper's claim: at its best, DMP errs less than each of its rivals", "lowest"),
+        over_readings("The same, with every method held to half of DMP's published cost", "half"),
         over_sets(
             "DMP is within the paper's standard deviation of its published error, or better", _reproduced
         ),
@@ -94,7 +98,7 @@ def datum_wise_paper(results: Results) -> list[Verdict]:
         return Verdict(statement, {f"sparsity {at}": [find(results, method, at)] for at in SPARSITIES})
 
     claim = f"The datum-wise paper's claim: at equal sparsity, {UNCONSTRAINED} is on average as accurate as"
-    close = f"is on average within {_ALLOWED_POINTS} points of its published accuracy, or better"
+    close = f"is on average no more than {_ALLOWED_POINTS} points below its published accuracy"
     return [
         over_sparsities(f"{claim} {L1_SVM}, or more", _datum_wise_leads, L1_SVM),
         over_sparsities("The same, against LARS", _datum_wise_leads, LABELS["lars"]),
@@ -143,7 +147,7 @@ def _lookahead_halves(results: Results, dataset: str) -> Finding:
     return _finding(dataset, error < theirs and cost <= most, evidence, len(records))
 
 
-def _dmp_leads(results: Results, dataset: str) -> Finding:
+def _dmp_leads(results: Results, dataset: str, point: str) -> Finding:
     """Against the paper's own rivals on that set, over the repeats that all of them have."""
     rivals = [method for method in published.error_and_cost(dataset) if method != PAPER_DMP]
     runs = {m: records for m in [PAPER_DMP, *rivals] if (records := _comparable(results, dataset, m))}
@@ -152,13 +156,17 @@ def _dmp_leads(results: Results, dataset: str) -> Finding:
     shared = set.intersection(*({record["repeat"] for record in records} for records in runs.values()))
     if not shared:
         return Finding(published.title(dataset))
-    means = {m: _mean([r for r in records if r["repeat"] in shared]) for m, records in runs.items()}
+    runs = {m: [r for r in records if r["repeat"] in shared] for m, records in runs.items()}
+    means = {m: _mean(records, point) for m, records in runs.items()}
     ours = means.pop(PAPER_DMP)
     best, digits = min(means, key=lambda method: means[method][0]), cost_digits(dataset)
     evidence = (
         f"{ours[0]:.3f} @ {ours[1]:.{digits}f} against {means[best][0]:.3f} @ {means[best][1]:.{digits}f}"
     )
     evidence += f" for {best}, the best rival"
+    gaps = [one[point][0] - other[point][0] for one, other in zip(runs[PAPER_DMP], runs[best], strict=True)]
+    if len(gaps) > 1 and abs(np.mean(gaps)) < _STANDARD_ERRORS * np.std(gaps, ddof=1) / len(gaps) ** 0.5:
+        evidence += "; level, within two standard errors"
     if absent := [method for method in rivals if method not in means]:
         evidence += f"; no result for {', '.join(absent)}"
     leads = ours[0] < means[best][0]

@@ -50,21 +50,21 @@ def store(folder, found, variant="a"):
     ],
 )
 def test_dmp_must_be_within_the_papers_deviation_on_one_reading(errors, sentence):
-    assert dmp_sentences(dmp_with(errors))[1].startswith(sentence)
+    assert dmp_sentences(dmp_with(errors))[2].startswith(sentence)
 
 
 def test_too_few_repeats_or_rows_decide_nothing():
-    assert dmp_sentences([]) == ["Not run."] * 4
-    assert dmp_sentences(dmp_with({}, comparable=False))[1] == "Not run."
-    assert dmp_sentences(dmp_with({"letter": 0.9}, repeats=3))[1] == (
-        "Not decided. Holds: Forest, CIFAR-10. Too few runs: Letter, Landsat, Scene."
+    assert dmp_sentences([]) == ["Not run."] * 5
+    assert dmp_sentences(dmp_with({}, comparable=False))[2] == "Not run."
+    assert dmp_sentences(dmp_with({"letter": 0.9}, repeats=3))[2] == (
+        "Not decided. Holds: Forest; CIFAR-10. Too few runs: Letter; Landsat; Scene."
     )
 
 
 @pytest.mark.parametrize(("cost", "holds"), [(0.41, True), (0.42, False)])
 def test_half_the_cost_is_judged_on_the_test_rows_bill(cost, holds):
     found = at("forest_binary", "Lookahead", 0.1, 19) + at("scene", "Lookahead", 0.2, cost)
-    assert (dmp_sentences(found)[3] == "**Holds.**") == holds
+    assert (dmp_sentences(found)[4] == "**Holds.**") == holds
 
 
 def test_the_dmp_claim_needs_every_rival_to_hold_and_one_to_fail():
@@ -74,6 +74,20 @@ def test_the_dmp_claim_needs_every_rival_to_hold_and_one_to_fail():
         "Holds: Letter" in dmp_sentences(ours + at("letter", "DAG", 0.06) + at("letter", "Lptree", 0.07))[0]
     )
     assert "Fails: Letter" in dmp_sentences(ours + at("letter", "DAG", 0.04))[0]
+
+
+def test_the_dmp_claim_is_judged_on_each_reading_and_at_each_cost():
+    found = dmp_with({"forest_binary": 0.2})
+    for name in SETS:
+        found += [
+            r for rival in published.error_and_cost(name) if rival != PAPER_DMP for r in at(name, rival, 0.1)
+        ]
+    for record in found:
+        record["half"] = [0.3 if (record["dataset"], record["method"]) == ("scene", PAPER_DMP) else 0.1, 0]
+        record["half"][0] -= 0.01 * (record["method"] == PAPER_DMP)
+    lowest, half = dmp_sentences(found)[:2]
+    assert lowest.startswith("**Does not hold.** Fails: Forest, 2 classes. Holds:")
+    assert half.startswith("**Does not hold.** Fails: Scene. Holds:")
 
 
 def curves(method, shift, sets=DATUM_WISE_SETS):

@@ -234,3 +234,11 @@ def test_datum_wise_feature_use_adds_up_to_the_sparsity(tmp_path):
     expected = np.maximum([0.8, 0.6, 0.4], min(record["sparsity"]))
     np.testing.assert_allclose(1 - np.mean(record["usage"], axis=0), expected, atol=1e-5)
     assert len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_a_setting_changes_only_itself_in_a_named_row():
+    assert contenders.contender("l1svm(points=30)").method == rescaled.RescaledL1SVM(points=30)
+    assert contenders.contender("lookahead(refit=false)").method == dmp.Lookahead(effort=0.2, refit=False)
+    tuned = contenders.contender("dmp_paper(width=64)", quick=True)
+    assert (tuned.label, tuned.penalties) == ("dmp_paper(width=64)", (0.1, 0.5, 0.9))
+    assert tuned.method == dmp.DMP(objective="paper", width=64)
