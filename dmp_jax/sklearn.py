@@ -77,8 +77,12 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("PursuitClassifier requires y to be passed, but the target y is None")
         labels = column_or_1d(y, warn=True)
         check_consistent_length(x, labels)
+        if labels.dtype.kind in "OU":
+            # scikit-learn would take a gap among text for a class, or fail to sort it.
+            read_labels(y, len(x))
         check_classification_targets(labels)
         # The labels keep their name, so that `fit` can refuse a price list that sells them.
+        y = y.iloc[:, 0] if is_frame(y) else y
         y = y if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc") else read_labels(labels, len(x))
         weights = read_weights(sample_weight, len(x))
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -49,3 +50,10 @@ def test_a_raw_data_frame_with_a_price_list_meets_a_mean_cost():
 def test_mean_cost_and_confidence_are_refused_together():
     with pytest.raises(ValueError, match="not both"):
         PursuitClassifier(mean_cost=1, confidence=0.9).fit(*blobs())
+
+
+@pytest.mark.parametrize("wrap", [list, pd.Series])
+def test_a_gap_among_text_labels_is_refused(wrap):
+    x, y = blobs(30)
+    with pytest.raises(ValueError, match="row 0 has no label"):
+        PursuitClassifier(method=NaiveBayes()).fit(x, wrap([np.nan, *("abc"[label] for label in y[1:])]))

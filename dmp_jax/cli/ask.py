@@ -104,7 +104,8 @@ def _suggest(model: Model, decision: live.Decision, name: str) -> None:
 def _prompt(column: Column, decimal: str | None) -> _Value:
     """Asks until the answer makes sense."""
     choices = column.categories or ()
-    hint = "a number" if not choices else " / ".join(choices) if len(choices) <= 12 else "a category"
+    hint = " / ".join(choices) if 0 < len(choices) <= 12 else "a category"
+    hint = "a number" if column.categories is None else hint
     while True:
         try:
             text = input(printable(f"  {column.name} ({hint}): ")).strip()
@@ -129,7 +130,7 @@ def _value(column: Column, text: str, decimal: str | None) -> _Value:
     if column.categories is not None:
         if is_missing(text):
             return None
-        if (typed := category(text)) in column.categories:
+        if (typed := category(text)) in column.categories or not column.categories:
             return typed
         started = [choice for choice in column.categories if choice.startswith(typed) and typed[0].isalpha()]
         if len(started) == 1:

@@ -2,6 +2,7 @@
 
 import enum
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ class Stop(Node):
             several = [given] if isinstance(given, str | numbers.Integral) else given
             object.__setattr__(self, name, () if given is None else tuple(map(_plain, several)))
         object.__setattr__(self, "positive", _plain(self.positive))
+        for name in _RANGES:
+            # JAX takes no Decimal, and a float is read back as its shortest decimal.
+            if isinstance(value := getattr(self, name), Decimal):
+                object.__setattr__(self, name, float(value))
 
 
 def _plain(value: Any) -> Any:

@@ -158,7 +158,7 @@ class Frontier:
             )
         most, required = max(p.cost for p in points), self._model.modalities.price_of(self._base.require)
         if mean_cost is not None and most <= required * (1 + _ROUNDING) < mean_cost:
-            points += self._capped(mean_cost)
+            points += self._capped(float(f"{mean_cost:.12g}"))
         return points
 
     def _capped(self, budget: float) -> Iterable[_Point]:

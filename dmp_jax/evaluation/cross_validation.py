@@ -18,13 +18,15 @@ from dmp_jax.evaluation.sample import Sample, count_folds, held_out_rows
 from dmp_jax.evaluation.scoring import Scorer, assemble
 from dmp_jax.inference.limits import resolve
 from dmp_jax.methods.baselines.prefixes import MAX_CLASSES as MOST_BASELINE_CLASSES
-from dmp_jax.tables.labels import class_index, class_indices, error_cost_matrix, find_classes
+from dmp_jax.tables.labels import class_index, class_indices, error_cost_matrix, find_classes, label_name
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.training.splits import as_key
 from dmp_jax.training.task import Method
 
 # Each fold would repeat these. The evaluation's own warnings say what matters of them, once.
-_SAID_ONCE = ".*(not seen in training|too few to show|only by calling every case|never used)"
+_SAID_ONCE = (
+    ".*(not seen in training|too few to show|only by calling every case|never used|only validation rows)"
+)
 
 
 def cross_validate(
@@ -85,7 +87,6 @@ def cross_validate(
     split_key, fit_key = jax.random.split(as_key(key))
     splits = held_out_rows(split_key, sample, folds, repeats)
     baseline = baseline and len(classes) <= MOST_BASELINE_CLASSES
-    label_name = getattr(y, "name", None)
 
     runs, baseline_runs = [], []
     with warnings.catch_warnings():
@@ -94,7 +95,7 @@ def cross_validate(
             tqdm(splits, "testing", unit="split", leave=False, disable=not progress)
         ):
             fold = Fold(
-                jax.random.fold_in(fit_key, number), sample, rows, demands, classes, costs, label_name
+                jax.random.fold_in(fit_key, number), sample, rows, demands, classes, costs, label_name(y)
             )
             model = fold.fit(modalities, method=method, max_steps=max_steps, budget=budget)
             resolve(model, demands.stop, 1)

@@ -28,7 +28,7 @@ class Model(Node):
         schema: turns a table into numbers.
         classes: the labels, sorted.
         method: the settings that it was fitted with, or None if it was trained by hand.
-        validation_digest: identifies the validation rows, as a set.
+        validation_digest: identifies the validation rows, in any order.
         label_name: the name of the label's column, if it had one.
         decimal_comma: True if it was fitted from a file with decimal commas, so that `1.234` is in doubt.
     """
@@ -51,9 +51,9 @@ class Model(Node):
 
 
 def digest(numbers: np.ndarray) -> str:
-    """Identifies the distinct rows of [N, D] numbers, in whatever order."""
+    """Identifies the rows of [N, D] numbers, in whatever order. Repeats count, as few may be distinct."""
     return hashlib.sha256(
-        b"".join(sorted({row.tobytes() for row in np.nan_to_num(numbers, nan=np.inf)}))
+        b"".join(sorted(row.tobytes() for row in np.nan_to_num(numbers, nan=np.inf)))
     ).hexdigest()
 
 

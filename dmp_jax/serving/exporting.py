@@ -131,7 +131,9 @@ def _describe(model: Model) -> dict[str, Any]:
             {
                 "name": column.name,
                 "position": column.position,
-                "codes": column.categories and {name: code for code, name in enumerate(column.categories)},
+                "codes": None
+                if column.categories is None
+                else {name: code for code, name in enumerate(column.categories)},
             }
             for column in columns
         ],

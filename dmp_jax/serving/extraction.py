@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
 
 class _Piece(NamedTuple):
-    """What one extractor made of one batch. A fee's cells have no columns."""
+    """What one extractor made of one batch. A fee's cells have no columns, and only a frame's have names."""
 
     cells: np.ndarray
     seconds: float
+    names: list[str]
 
 
 def extract(
@@ -75,7 +76,7 @@ def extract(
                     _store(paths[name], piece)
             pieces[name].append(piece)
 
-    tables = {name: _table(name, [piece.cells for piece in parts]) for name, parts in pieces.items()}
+    tables = {name: _table(name, parts) for name, parts in pieces.items()}
     seconds = {n: statistics.median(p.seconds / len(p.cells) for p in parts) for n, parts in pieces.items()}
     columns = {name: list(table.columns) for name, table in tables.items()}
     return pd.concat(tables.values(), axis=1), _price_list(columns, seconds, fees)
@@ -110,12 +111,17 @@ def _compute(bench: Workbench, name: str, is_fee: bool) -> _Piece:
     if is_fee:
         bench.share(name, rows)
     cells = np.zeros((len(rows), 0)) if is_fee else bench.cells(name, rows)
-    return _Piece(cells, bench.seconds[name])
+    return _Piece(cells, bench.seconds[name], bench.names.get(name, []))
 
 
-def _table(name: str, blocks: list[np.ndarray]) -> "pd.DataFrame":
+def _table(name: str, pieces: list[_Piece]) -> "pd.DataFrame":
     import pandas as pd
 
+    own = list(dict.fromkeys(column for piece in pieces for column in piece.names))
+    blocks = [
+        pd.DataFrame(p.cells, columns=p.names).reindex(columns=own).to_numpy() if p.names else p.cells
+        for p in pieces
+    ]
     width = max(block.shape[1] for block in blocks)
     for block in blocks:
         # A batch in which every row was None could not show its width.
@@ -125,7 +131,7 @@ def _table(name: str, blocks: list[np.ndarray]) -> "pd.DataFrame":
                 "others; if you changed it, rename it or empty the cache"
             )
     cells = np.concatenate([b if b.shape[1] == width else np.full((len(b), width), np.nan) for b in blocks])
-    names = [name] if width == 1 else [f"{name}[{j}]" for j in range(width)]
+    names = [name] if width == 1 else [f"{name}[{j}]" for j in own or range(width)]
     return pd.DataFrame(cells, columns=names).infer_objects()
 
 
@@ -143,14 +149,14 @@ def _store(path: Path, piece: _Piece) -> None:
         text = json.dumps(cells.tolist(), default=lambda c: c.item() if hasattr(c, "item") else str(c))
         cells = np.array(text.encode())
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, cells=cells, seconds=piece.seconds)
+        np.savez(file, cells=cells, seconds=piece.seconds, names=np.array(piece.names, str))
 
 
 def _load(path: Path) -> _Piece | None:
     """The cached call, or None if it is absent or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as saved:
-            cells, seconds = saved["cells"], float(saved["seconds"])
+            cells, seconds, names = saved["cells"], float(saved["seconds"]), saved["names"].tolist()
     except (FileNotFoundError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
         return None
-    return _Piece(cells if cells.ndim else np.array(json.loads(cells.item()), object), seconds)
+    return _Piece(cells if cells.ndim else np.array(json.loads(cells.item()), object), seconds, names)

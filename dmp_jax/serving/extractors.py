@@ -43,6 +43,7 @@ class Workbench:
 
     Attributes:
         seconds: the time spent in each extractor.
+        names: the columns of the last data frame from each extractor, if they were text.
         running: the extractor called last, and the rows that it was given.
     """
 
@@ -50,6 +51,7 @@ class Workbench:
         """`fees` lists, for each extractor, the fees with extractors that it requires directly."""
         self.items, self.extractors, self._fees = items, extractors, fees
         self.seconds: dict[str, float] = {}
+        self.names: dict[str, list[str]] = {}
         self.running: tuple[str, Sequence[int]] = "", ()
         self._shared: dict[str, dict[int, Any]] = {}
         self._joiners: dict[str, Callable[[list[Any]], Any]] = {}
@@ -57,8 +59,9 @@ class Workbench:
     def cells(self, name: str, rows: Sequence[int], columns: Sequence[Any] | None = None) -> np.ndarray:
         """[n, width] a modality's raw values; if its `columns` are given, in their order."""
         output = self._call(name, rows)
-        if columns is not None and is_frame(output):
-            output = _in_order(output, columns, name)
+        if is_frame(output):
+            output = output if columns is None else _in_order(output, columns, name)
+            self.names[name] = list(output.columns) if all(isinstance(c, str) for c in output.columns) else []
         cells = _as_cells(output, 1 if columns is None else len(columns))
         width = cells.shape[-1] if columns is None and cells.ndim else len(columns or ())
         if cells.shape != (len(rows), width) or not width:
@@ -91,14 +94,16 @@ def _in_order(frame: Any, columns: Sequence[Any], name: str) -> Any:
     """A data frame's columns by name, if it has these names, and otherwise as they stand."""
     if set(columns) <= set(frame.columns):
         return frame[list(columns)]
-    found = match_names([c for c in columns if isinstance(c, str)], list(map(str, frame.columns)))
+    # `extract` puts a frame's names in brackets after the extractor's.
+    wanted = [c[len(name) + 1 : -1] if c.startswith(f"{name}[") else c for c in columns if isinstance(c, str)]
+    found = match_names(wanted, list(map(str, frame.columns)))
     if not found:
         return frame
-    if wrong := [column for column in columns if len(found.get(column, ())) != 1]:
+    if wrong := [column for column in wanted if len(found.get(column, ())) != 1]:
         raise ValueError(
             f"the extractor {name!r} must return one column {listed(wrong)}, but has {listed(frame.columns)}"
         )
-    return frame.iloc[:, [found[column][0] for column in columns]]
+    return frame.iloc[:, [found[column][0] for column in wanted]]
 
 
 def _as_cells(output: Any, default_width: int) -> np.ndarray:

@@ -14,12 +14,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder; name a file")
+    if os.path.exists(path) and not os.path.isfile(path):
+        # A device or a pipe holds nothing to protect, and must not be renamed over.
+        yield Path(path)
+        return
     if not target.parent.is_dir():
         raise ValueError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if target.exists() and not target.is_file():
-        # A device or a pipe holds nothing to protect, and must not be renamed over.
-        yield target
-        return
     draft = target.with_name(f".{secrets.token_hex(4)}.{target.name[-100:]}")
     try:
         yield draft

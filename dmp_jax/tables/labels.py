@@ -1,5 +1,7 @@
 """The user's labels, row weights and error costs, as arrays."""
 
+import contextlib
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +23,7 @@ def read_labels(y: Any, num_rows: int) -> np.ndarray:
     if labels.shape != (num_rows,):
         raise ValueError(f"x has {num_rows} rows, but y has the shape {labels.shape}; give one label per row")
     if labels.dtype.kind in "fO":
-        missing = np.array([_is_absent(label) for label in labels.tolist()], bool)
+        missing = np.array([is_absent(label) for label in labels.tolist()], bool)
         if missing.any():
             row = y.index[missing.argmax()] if hasattr(y, "iloc") else missing.argmax()
             raise ValueError(f"row {row} has no label; fill it in or drop the row")
@@ -29,7 +31,13 @@ def read_labels(y: Any, num_rows: int) -> np.ndarray:
     return np.array(labels.tolist()) if labels.dtype.kind == "O" else labels
 
 
-def _is_absent(label: Any) -> bool:
+def label_name(y: Any) -> str | None:
+    """The name of a series of labels, or of a data frame's only column."""
+    names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+    return names[0] if len(names) == 1 and isinstance(names[0], str) else None
+
+
+def is_absent(label: Any) -> bool:
     return label is None or (
         not isinstance(label, str) and str(label) in ("nan", "inf", "-inf", "<NA>", "NaT")
     )
@@ -45,6 +53,20 @@ def find_classes(labels: np.ndarray) -> tuple[Any, ...]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"there are {len(classes)} classes and the limit is {MAX_CLASSES}; is it the label?")
     return classes
+
+
+def respelled(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
+    """Validation labels in the spelling of the training `classes`. Any other is kept, with a warning."""
+    distinct, where = np.unique(labels, return_inverse=True)
+    spelled = distinct.tolist()
+    for place, label in enumerate(spelled):
+        with contextlib.suppress(ValueError):
+            spelled[place] = classes[class_index(label, classes)]
+    if new := [label for label in spelled if label not in classes]:
+        warnings.warn(
+            f"only validation rows have the label {listed(new)}, so it is not learned", stacklevel=2
+        )
+    return np.array(spelled)[where]
 
 
 def class_index(label: Any, classes: Sequence[Any]) -> int:

@@ -177,7 +177,11 @@ class Modalities(Node):
         if not hasattr(costs, "items"):
             raise ValueError(f"new prices must be a dict, {{name: price}}, not a {type(costs).__name__}")
         amounts: list[Any] = [self.prices.exact(ticks) for ticks in np.asarray(self.prices.ticks)]
-        for name, cost in costs.items():
+        # A pandas series would hand out its float32 prices widened.
+        pairs = (
+            zip(costs.keys(), np.asarray(costs), strict=True) if hasattr(costs, "dtype") else costs.items()
+        )
+        for name, cost in pairs:
             amounts[self.index(name, fees=True)] = cost
         return self.replace(prices=Prices.of(amounts, self.items))
 

@@ -101,6 +101,8 @@ class Schema(Settings):
             positions = [finder.position(column.name) for column in self.columns]
         else:
             self._check_width(x)
+            if is_frame(x) and set(x.columns) == set(range(self.width)):
+                x = x[list(range(self.width))]
             positions = [column.position for column in self.columns]
         if not is_frame(x) and x.dtype.kind in "biuf" and all(c.categories is None for c in self.columns):
             picked = x[:, positions]
@@ -143,7 +145,12 @@ def as_table(x: Any) -> Any:
         return x
     if hasattr(x, "to_pandas"):
         return x.to_pandas()
+    if np.ma.is_masked(x):
+        x = x.astype(np.float64 if _is_numeric(x) else object).filled(np.nan)
     table = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
+    if table.dtype.kind == "U" and isinstance(x, list | tuple):
+        # NumPy would turn the numbers beside a category into text.
+        table = np.array(x, object)
     if table.ndim != 2:
         raise ValueError(f"x must be a table with a row per case, but its shape is {table.shape}")
     return table
@@ -155,8 +162,8 @@ def take_rows(x: Any, rows: Any) -> Any:
 
 
 def column_names(x: Any) -> list[str | int]:
-    """A data frame's names where they are text, and otherwise positions."""
-    if is_frame(x) and any(isinstance(name, str) for name in x.columns):
+    """A data frame's names as text, or positions if that is all they are."""
+    if is_frame(x) and list(x.columns) != list(range(x.shape[1])):
         return [str(name) for name in x.columns]
     return list(range(x.shape[1]))
 
@@ -249,7 +256,9 @@ def _infer_column(name: str | int, position: int, cells: Any, rows: Sequence[Any
     values = values[~np.isnan(values)]
     if not len(values):
         warnings.warn(f"column {name!r} has no values, so nothing is learned from it", stacklevel=2)
-        return Column(name=name, position=position)
+        # A column of text whose few values all fell among other rows must still accept them.
+        is_text = hasattr(cells, "iloc") and not _is_numeric(cells)
+        return Column(name=name, position=position, categories=() if is_text else None)
     centre = float(np.float32(np.median(values)))
     return Column(name=name, position=position, offset=centre if abs(centre) > 1e3 * np.std(values) else 0.0)
 
@@ -286,4 +295,8 @@ def _infer_categories(name: str | int, cells: Any) -> tuple[str, ...]:
             f"in column {name!r}, {listed(merged)} count as one category; rename them if they differ",
             stacklevel=2,
         )
+    if "NA" in [c for c in distinct if isinstance(c, str)] and any(
+        text.isupper() for spelled in spellings.values() for text in spelled if len(text) > 1
+    ):
+        warnings.warn(f"in column {name!r}, 'NA' is read as missing; rename it if it is a code", stacklevel=2)
     return tuple(sorted(spellings))

@@ -41,7 +41,7 @@ def prepare(
     progress: bool = False,
 ) -> Task:
     """The first half of `fit`, whose arguments it shares. `scaling` is as in `Method`."""
-    label_name = y.name if isinstance(getattr(y, "name", None), str) else None
+    label_name = label_tools.label_name(y)
     x = as_table(x)
     groups = None if groups is None else group_codes(groups, len(x))
     x, y, weights = _labelled_rows(x, y, sample_weight, "x")
@@ -63,9 +63,10 @@ def prepare(
             raise ValueError("validation must be (x, y) or (x, y, sample_weight)")
         x_val, y_val, weights_val = (*validation, None)[:3]
         x_val, y_val, weights_val = _labelled_rows(x_val, y_val, weights_val, "validation")
-        held_out = np.arange(len(x_val)), y_val, weights_val
         if (y.dtype.kind == "U") == (y_val.dtype.kind == "U"):
+            y_val = label_tools.respelled(y_val, classes)
             classes = label_tools.find_classes(np.concatenate([y, y_val]))
+        held_out = np.arange(len(x_val)), y_val, weights_val
 
     sample = training[0][sampled(len(training[0]), _STATISTICS_ROWS)]
     encoder = Encoder.fit(schema, schema.numbers(x, sample), scaling)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from dmp_jax.core.node import Array
+from dmp_jax.tables.labels import is_absent
 
 _VALIDATION_SHARE = 0.15
 _MAX_VALIDATION_ROWS = 20_000
@@ -57,7 +58,9 @@ def split_rows(
 
 def group_codes(groups: Any, num_rows: int) -> np.ndarray:
     """[N] a number for each row's group."""
-    groups = np.asarray(groups)
+    groups = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
     if groups.shape != (num_rows,):
         raise ValueError(f"x has {num_rows} rows, but groups has the shape {groups.shape}")
+    if groups.dtype.kind in "fO" and any(absent := list(map(is_absent, groups.tolist()))):
+        raise ValueError(f"groups lacks an id at position {absent.index(True)}; give every row one")
     return np.unique(groups.astype(str) if groups.dtype.kind == "O" else groups, return_inverse=True)[1]

@@ -186,3 +186,12 @@ def test_a_blank_row_among_cases_is_pointed_out_unless_there_are_ids(predict):
     assert len(result.rows) == 4
     assert "row 4: blank rows get no prediction" in result.err
     assert predict("--id=case").err == ""
+
+
+def test_output_may_be_a_pipe(predict):
+    pd.read_csv("heart.csv")[:3].to_csv("heart.csv", index=False)
+    read_end, write_end = os.pipe()
+    assert predict(f"--output=/dev/fd/{write_end}").status == 0
+    os.close(write_end)
+    with open(read_end) as pipe:
+        assert pipe.read() == predict().out

@@ -249,3 +249,17 @@ def test_a_frame_with_only_some_of_the_names_is_refused(lipids):
     panel = {"panel": lambda rows: x.loc[rows, ["ldl", "hdl"]].rename(columns={"hdl": "good"})}
     with pytest.raises(dmp.ExtractorError, match="must return one column 'hdl'"):
         dmp.pursue_lazy(model, ITEMS, panel | kinds)
+
+
+def test_a_frames_names_keep_its_columns_apart_from_extract_to_lazy_pursuit(tmp_path):
+    def lipids(rows):
+        frame = pd.DataFrame({"hdl": X[rows, 0], "ldl": X[rows, 1]})
+        return frame[["ldl", "hdl"]] if rows[0] % 64 or len(rows) > 32 else frame
+
+    for _ in range(2):
+        x, modalities = dmp.extract(ITEMS, {"lipids": lipids}, cache_dir=tmp_path)
+        assert list(x.columns) == ["lipids[hdl]", "lipids[ldl]"]
+        np.testing.assert_array_equal(x, X[:, :2])
+    model = quick_fit(x, Y, modalities)
+    trace = dmp.pursue_lazy(model, ITEMS, {"lipids": lipids})
+    np.testing.assert_allclose(trace.probs, dmp.pursue(model, x).probs, atol=1e-5)

@@ -70,6 +70,7 @@ def test_mistakes_are_named(cells, message):
     ("cells", "message"),
     [
         ([NAN, NAN], "has no values"),
+        (["NA", "EU", "APAC"], "'NA' is read as missing"),
         (["AA", "Aa", "aa"], "'AA', 'Aa', 'aa' count as one category"),
         ([f"2024-{i}" for i in range(60)], "60 categories, most of them seen once"),
     ],
@@ -113,3 +114,16 @@ def test_arrays_are_matched_by_position():
     np.testing.assert_array_equal(learned.numbers(x), [[0, 1], [1, 2]])
     with pytest.raises(ValueError, match="has 1 columns, but the model was fitted on 2"):
         learned.numbers(x[:, :1])
+
+
+@pytest.mark.parametrize("names", [[2019, 2020], [0, 1]])
+def test_columns_named_by_numbers_are_matched_by_them(names):
+    x = pd.DataFrame([[1, 2], [3, 5]], columns=names)
+    np.testing.assert_array_equal(Schema.infer(x, priced(0, 1)).numbers(x[names[::-1]]), x)
+
+
+def test_lists_keep_their_kinds_and_a_mask_means_missing():
+    x = pd.DataFrame({"smoker": [True, False], "pain": ["mild", "none"]})
+    np.testing.assert_array_equal(Schema.infer(x, priced(0, 1)).numbers(x.values.tolist()), [[1, 0], [0, 1]])
+    masked = np.ma.masked_equal([[1], [-999], [3]], -999)
+    np.testing.assert_array_equal(Schema.infer(masked, priced(0)).numbers(masked), [[1], [NAN], [3]])

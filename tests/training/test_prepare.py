@@ -1,5 +1,7 @@
 """What `fit` makes of raw rows, weights, error costs and mistakes."""
 
+from decimal import Decimal
+
 import jax
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy import stats
 
 import dmp_jax as dmp
 from dmp_jax.functional import prepare
+from dmp_jax.inference.model import digest
 from dmp_jax.training.splits import split_rows
 from support import blobs, quick_fit
 
@@ -91,6 +94,9 @@ def test_a_column_in_no_modality_is_named_and_never_used():
         ({"modalities": dmp.Modalities.from_groups([0, 1], [1, 1])}, "6 columns"),
         ({"modalities": [1] * 6}, "modalities must come from"),
         ({"x": FRAME.assign(ill=Y), "y": pd.Series(Y, name="Ill")}, "label 'Ill' is also for sale"),
+        ({"x": FRAME.assign(ill=Y), "y": pd.DataFrame({"ill": Y})}, "label 'ill' is also for sale"),
+        ({"groups": [None if row == 4 else f"p{row}" for row in range(300)]}, "lacks an id at position 4"),
+        ({"groups": np.where(Y == 1, np.nan, np.arange(300))}, "lacks an id"),
         ({"max_steps": 0}, "max_steps"),
         ({"budget": -1}, "budget"),
         ({"budget": np.ones(300)}, "budget"),
@@ -159,3 +165,33 @@ def test_a_group_stays_on_one_side():
     kept, held = split_rows(jax.random.key(0), Y, groups=groups)
     assert len(held)
     assert not set(groups[kept]) & set(groups[held])
+
+
+def test_validation_labels_take_the_training_spelling_and_a_new_one_is_named():
+    y = np.array(["Flu", "Cold", "Well"])[Y]
+    task = prepare(0, X, y, validation=(X, np.char.lower(y)))
+    assert task.blank.classes == ("Cold", "Flu", "Well")
+    assert_array_equal(task.validation.labels, task.train.labels)
+    with pytest.warns(UserWarning, match="only validation rows have the label 3"):
+        prepare(0, X, Y, validation=(X, Y + 1))
+
+
+def test_other_rows_with_the_same_few_patterns_are_not_taken_for_the_validation_rows():
+    flags = (X[:, :2] > 0).astype(np.float32)
+    stored = prepare(0, flags, Y, validation=(flags[:100], Y[:100])).blank.validation_digest
+    assert digest(flags[:100][::-1]) == stored != digest(flags[100:200])
+
+
+def test_a_text_column_with_no_training_values_accepts_them_later():
+    x = FRAME[["a"]].assign(allergy=pd.Series([None] * 299 + ["latex"], dtype="str"))
+    with pytest.warns(UserWarning, match="no values"):
+        model = quick_fit(x[:299], Y[:299])
+    with pytest.warns(UserWarning, match="'latex', not seen in training"):
+        assert np.isfinite(dmp.pursue(model, x).probs).all()
+
+
+def test_prices_and_budgets_keep_their_decimals_in_any_type():
+    model = dmp.reprice(quick_fit(X, Y), pd.Series({"0": 22.78}, dtype="float32"))
+    model = model.replace(stop=dmp.Stop(budget=Decimal("22.78"), require="0"))
+    assert set(dmp.pursue(model, X).cost) == {22.78}
+    assert len(dmp.pursue(model, X[:0]).cost) == 0
