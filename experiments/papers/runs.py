@@ -50,8 +50,9 @@ class Run:
     quick: bool
 
     def path(self, output_dir: Path) -> Path:
-        """Any change of settings, of the protocol or of the rows on offer gives another file."""
-        identity = self.protocol.version, self.contender, self.data.sizes, len(self.data.y)
+        """A change of settings, of the protocol, of the rows or of timed prices gives another file."""
+        timed_prices = self.data.costs.tolist() if self.data.seconds else []
+        identity = self.protocol.version, self.contender, self.data.sizes, len(self.data.y), *timed_prices
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
         method = "_".join(re.findall("[a-z0-9]+", self.contender.label.lower()))[:60]
         folder = output_dir / ("quick_runs" if self.quick else "runs") / self.protocol.name

@@ -97,6 +97,8 @@ def test_other_settings_rows_or_protocols_never_share_a_file(landsat):
         a_run(landsat, dmp.DMP(width=8)),
         a_run(dataclasses.replace(landsat, sizes=(100, 100, 100))),
         a_run(dataclasses.replace(landsat, y=landsat.y[:5000])),
+        a_run(dataclasses.replace(landsat, seconds={"bands": 1.0})),
+        a_run(dataclasses.replace(landsat, seconds={"bands": 1.0}, costs=2 * landsat.costs)),
         a_run(landsat, protocol=dataclasses.replace(error_and_cost.PROTOCOL, version=0)),
     ]
     assert len({run.path(Path()) for run in variants}) == len(variants)
