@@ -79,7 +79,7 @@ def curves_figure(results: Results, datasets: Sequence[str], methods: Sequence[s
             style, curves = drawing.style(method, methods), accuracies(results, dataset, method, grid)
             if len(curves):
                 ax.plot(grid, curves.mean(axis=0), markevery=4, ms=3.5, lw=1.3, label=method, **style)
-            for sparsity in SPARSITIES:
+            for sparsity in () if method.endswith(published.AS_IN_2011) else SPARSITIES:
                 if theirs := published.accuracy(dataset, method, sparsity):
                     ax.plot(sparsity, theirs, ms=8, mfc="none", mew=1.2, **style)
         ax.set(title=dataset, xlabel="Sparsity", ylabel="Test accuracy (%)")
@@ -114,7 +114,8 @@ STUDY = Study(
     choices=tuple(DATUM_WISE_SETS),
     datasets=tuple(DATUM_WISE_SETS),
     quick_datasets=(_USAGE_SET, "wine"),
-    methods=("datum_wise", "datum_wise_con", "l1svm", "lars"),
+    methods=("datum_wise", "datum_wise_con", "datum_wise_2011", "datum_wise_con_2011", "l1svm", "lars"),
+    too_slow_for_quick=("datum_wise_2011", "datum_wise_con_2011"),
     repeats=3,
     table=table,
     figures={"datum_wise": curves_figure, "datum_wise_feature_use": usage_figure},

@@ -90,6 +90,7 @@ _QUICK_DMP = {"width": 16, "steps": 150}
 _QUICK_LOOKAHEAD = {"effort": 0.05, "keep_rows": False, "refit": False}
 _QUICK_GRAPH = {"penalties": (0, 0.01, 0.1), "degree": 1}
 _QUICK_DATUM_WISE = {"iterations": 2, "states": 200}
+_DATUM_WISE_2011 = dmp.DatumWise(alpha=0.9, states=2000, masks="binomial")
 # By name: the label, the method, and the settings that `--quick` changes.
 _NAMED: dict[str, tuple[str, Method, dict[str, Any]]] = {
     "dmp_paper": (published.PAPER_DMP, dmp.DMP(objective="paper"), _QUICK_DMP),
@@ -103,6 +104,12 @@ _NAMED: dict[str, tuple[str, Method, dict[str, Any]]] = {
     "greedy_miser": ("Greedy Miser", baselines.GreedyMiser(), {"points": 3, "rounds": 10}),
     "datum_wise": (published.UNCONSTRAINED, dmp.DatumWise(), _QUICK_DATUM_WISE),
     "datum_wise_con": (published.CONSTRAINED, dmp.DatumWise(constrained=True), _QUICK_DATUM_WISE),
+    "datum_wise_2011": (published.UNCONSTRAINED + published.AS_IN_2011, _DATUM_WISE_2011, _QUICK_DATUM_WISE),
+    "datum_wise_con_2011": (
+        published.CONSTRAINED + published.AS_IN_2011,
+        _DATUM_WISE_2011.replace(constrained=True),
+        _QUICK_DATUM_WISE,
+    ),
     # With the default's 12 penalties its curve would be coarser than DWSC's.
     "l1svm": (published.L1_SVM, RescaledL1SVM(points=40), {"points": 6}),
     "lars": ("LARS", RescaledLARS(), {"points": 6}),

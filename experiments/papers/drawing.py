@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from dmp_jax.tables.atomic import replacing
 from experiments.papers.contenders import LABELS
 
-_COLOURS = [colormaps["tab10"](index) for index in (3, 1, 0, 2, 5, 4, 6, 9, 8, 3, 1, 0, 2, 7)]
+_COLOURS = [colormaps["tab10"](index) for index in (3, 1, 0, 2, 5, 4, 6, 9, 8, 3, 1, 4, 5, 0, 2, 7)]
 _MARKERS = "os^vDP<>X"
 
 

@@ -1,6 +1,8 @@
 """The figures that the papers print, and the number of repeats that our verdicts ask for."""
 
 PAPER_DMP, UNCONSTRAINED, CONSTRAINED, L1_SVM = "DMP (paper)", "DWSC-Un", "DWSC-Con", "L1-SVM"
+# Ends the label of a row that has the datum-wise paper's own settings.
+AS_IN_2011 = " (2011)"
 
 # Yang, Zhan, Fan and Jiang (ACML 2017), Tables 1 and 2: each method's lowest error, and its mean cost there.
 _ERROR_AND_COST = {
@@ -90,7 +92,9 @@ def dmp_deviation(dataset: str) -> float:
 def accuracy(dataset: str, method: str, sparsity: float) -> float | None:
     """In percent; None where the paper gives none."""
     row = _ACCURACY[dataset][SPARSITIES.index(sparsity)]
-    return dict(zip((UNCONSTRAINED, CONSTRAINED, L1_SVM), row, strict=True)).get(method)
+    return dict(zip((UNCONSTRAINED, CONSTRAINED, L1_SVM), row, strict=True)).get(
+        method.removesuffix(AS_IN_2011)
+    )
 
 
 def repeats_needed(dataset: str) -> int:

@@ -94,16 +94,22 @@ def dmp_paper(results: Results) -> list[Verdict]:
 
 
 def datum_wise_paper(results: Results) -> list[Verdict]:
-    def over_sparsities(statement: str, find: Callable[..., Finding], method: str) -> Verdict:
-        return Verdict(statement, {f"sparsity {at}": [find(results, method, at)] for at in SPARSITIES})
+    def over_sparsities(statement: str, find: Callable[..., Finding], *methods: str) -> Verdict:
+        return Verdict(statement, {f"sparsity {at}": [find(results, *methods, at)] for at in SPARSITIES})
 
     claim = f"The datum-wise paper's claim: at equal sparsity, {UNCONSTRAINED} is on average as accurate as"
     close = f"is on average no more than {_ALLOWED_POINTS} points below its published accuracy"
+    original = [LABELS["datum_wise_2011"], LABELS["datum_wise_con_2011"]]
     return [
-        over_sparsities(f"{claim} {L1_SVM}, or more", _datum_wise_leads, L1_SVM),
-        over_sparsities("The same, against LARS", _datum_wise_leads, LABELS["lars"]),
-        over_sparsities(f"{UNCONSTRAINED} {close}", _near_published, UNCONSTRAINED),
-        over_sparsities(f"{CONSTRAINED} {close}", _near_published, CONSTRAINED),
+        over_sparsities(f"{claim} {L1_SVM}, or more", _datum_wise_leads, UNCONSTRAINED, L1_SVM),
+        over_sparsities("The same, against LARS", _datum_wise_leads, UNCONSTRAINED, LABELS["lars"]),
+        over_sparsities(
+            f"The same, for {original[0]} against {L1_SVM}", _datum_wise_leads, original[0], L1_SVM
+        ),
+        *(
+            over_sparsities(f"{method} {close}", _near_published, method)
+            for method in (UNCONSTRAINED, CONSTRAINED, *original)
+        ),
     ]
 
 
@@ -185,10 +191,10 @@ def _near_published(results: Results, method: str, sparsity: float) -> Finding:
     return _averaged(sparsity, pairs, _ALLOWED_POINTS, complete)
 
 
-def _datum_wise_leads(results: Results, rival: str, sparsity: float) -> Finding:
+def _datum_wise_leads(results: Results, method: str, rival: str, sparsity: float) -> Finding:
     pairs, complete = [], True
     for dataset in DATUM_WISE_SETS:
-        ours, theirs = (_by_repeat(results, dataset, method, sparsity) for method in (UNCONSTRAINED, rival))
+        ours, theirs = (_by_repeat(results, dataset, one, sparsity) for one in (method, rival))
         shared = [(ours[repeat], theirs[repeat]) for repeat in ours if repeat in theirs]
         complete &= len(shared) >= published.repeats_needed(dataset)
         pairs += [tuple(np.mean(shared, axis=0))] if shared else []

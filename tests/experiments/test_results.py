@@ -110,7 +110,14 @@ def curves(method, shift, sets=DATUM_WISE_SETS):
 def test_datum_wise_is_judged_on_the_mean_of_all_14_sets(found, claim, target):
     judged = verdicts.datum_wise_paper(Results(found))
     assert judged[0].sentence.startswith(claim)
-    assert judged[2].sentence.startswith(target)
+    assert judged[3].sentence.startswith(target)
+
+
+def test_the_2011_settings_are_judged_apart_against_the_same_published_figures():
+    found = curves("DWSC-Un", 5) + curves("DWSC-Un (2011)", -4) + curves("L1-SVM", 0)
+    said = {verdict.statement: verdict.sentence[:7] for verdict in verdicts.datum_wise_paper(Results(found))}
+    assert [word for statement, word in said.items() if "Un (2011)" in statement] == ["**Does "] * 2
+    assert [word for statement, word in said.items() if "Un is" in statement] == ["**Holds"] * 2
 
 
 def test_a_table_gives_the_sample_deviation_the_repeats_and_what_is_not_comparable():
