@@ -197,8 +197,9 @@ def _several(cell: Any) -> tuple[Any, ...]:
 
 def _read_row(row: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(row, Mapping):
-        # A data frame's records have NaN in their empty cells.
-        row = {key: cell for key, cell in row.items() if not (isinstance(cell, float) and np.isnan(cell))}
+        # A data frame's records have NaN in their empty cells. An empty cost is refused later, by name.
+        empty = {key for key, cell in row.items() if isinstance(cell, float) and np.isnan(cell)} - {"cost"}
+        row = {key: cell for key, cell in row.items() if key not in empty}
     if not isinstance(row, Mapping) or "name" not in row or "cost" not in row:
         raise ValueError(f"each row of a price list is a dict with a name and a cost, not {row!r}")
     name = str(row["name"]).strip()
