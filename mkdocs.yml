@@ -17,11 +17,17 @@ nav:
       - guides/clinic.md
       - guides/service.md
       - guides/images.md
+      - guides/routing.md
   - Using it:
+      - tables.md
       - price-list.md
       - command.md
+      - aims.md
       - evaluation.md
+      - flowchart.md
+      - rounds.md
       - live.md
+      - service.md
       - export.md
       - scaling.md
       - performance.md

@@ -1,9 +1,9 @@
 """Classifiers that pay for their inputs. Only the names listed here are public."""
 
 from dmp_jax import baselines, datasets, functional, testing
+from dmp_jax.core.aim import Aim
 from dmp_jax.core.stop import Reason, Stop
 from dmp_jax.core.trace import Trace
-from dmp_jax.evaluation.calibration import calibrate
 from dmp_jax.evaluation.cross_validation import cross_validate
 from dmp_jax.evaluation.held_out import evaluate
 from dmp_jax.evaluation.result import Evaluation
@@ -12,20 +12,26 @@ from dmp_jax.inference.pursue import pursue
 from dmp_jax.methods.datum_wise import DatumWise
 from dmp_jax.methods.dmp import DMP
 from dmp_jax.methods.fit import fit
+from dmp_jax.methods.flowchart import Flowchart
 from dmp_jax.methods.lookahead import Lookahead
+from dmp_jax.serving.asynchronous import pursue_async
 from dmp_jax.serving.exporting import export
 from dmp_jax.serving.extraction import extract
 from dmp_jax.serving.lazy import ExtractorError, pursue_lazy
-from dmp_jax.serving.live import Decision, State, ask, decide, resume, start, tell
+from dmp_jax.serving.live import Decision, ask, decide, resume, start, tell
 from dmp_jax.serving.model_file import load, save
+from dmp_jax.serving.state import State
+from dmp_jax.stopping.calibration import calibrate
 from dmp_jax.tables.modalities import Modalities
 
 __all__ = [
     "DMP",
+    "Aim",
     "DatumWise",
     "Decision",
     "Evaluation",
     "ExtractorError",
+    "Flowchart",
     "Lookahead",
     "Modalities",
     "Model",
@@ -46,6 +52,7 @@ __all__ = [
     "functional",
     "load",
     "pursue",
+    "pursue_async",
     "pursue_lazy",
     "reprice",
     "resume",

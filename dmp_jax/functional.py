@@ -1,12 +1,14 @@
 """The layers beneath `fit` and `pursue`, for your own method, Flax module or Optax optimiser."""
 
+from dmp_jax.core.case import Case, Outcome, Proposal
 from dmp_jax.core.catalog import Catalog, Values
 from dmp_jax.core.node import Node, static
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
-from dmp_jax.core.step import Case, Outcome, Proposal, begin, finish, rollout, step
+from dmp_jax.core.step import begin, finish, rollout, step
 from dmp_jax.core.stop import Limits
 from dmp_jax.inference.pursue import case_inputs, make_trace
-from dmp_jax.training.loop import TrainState, train, train_step
+from dmp_jax.training.loop import train
+from dmp_jax.training.optimizer import TrainState, train_step
 from dmp_jax.training.prepare import prepare
 from dmp_jax.training.task import Method, Rows, Task
 

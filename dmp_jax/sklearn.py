@@ -10,16 +10,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
+from dmp_jax.core.aim import Aim, capped, with_keywords
 from dmp_jax.core.stop import Stop
 from dmp_jax.core.trace import Trace
-from dmp_jax.evaluation.calibration import calibrate
-from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.pursue import pursue
-from dmp_jax.methods.fit import fit
-from dmp_jax.tables.labels import read_labels, read_weights
+from dmp_jax.methods.recipe import Recipe
+from dmp_jax.tables.frames import as_table, is_frame
+from dmp_jax.tables.labels import read_labels
 from dmp_jax.tables.modalities import Modalities
-from dmp_jax.tables.schema import is_frame, take_rows
-from dmp_jax.training.splits import split_rows
+from dmp_jax.training.sample import Sample
 from dmp_jax.training.task import Method
 
 __all__ = ["PursuitClassifier"]
@@ -30,10 +29,11 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         modalities: the price list. Without one, every column costs 1.
+        aim: as in `fit`. It chooses `confidence` and `tradeoff`, so leave those unset. `predict` gives the
+            best guess for a case that is referred, and `pursue` tells which those are.
         method: such as `DMP()`. The default is `Lookahead()`.
         budget: a hard cap on each case's bill.
-        mean_cost: the most that a case may cost on average. The stopping rule is calibrated on the
-            validation rows, so `confidence` and `tradeoff` must be left unset.
+        mean_cost: the most that a case may cost on average; short for that field of `aim`.
         confidence: as in `Stop`.
         tradeoff: as in `Stop`.
         max_steps: as in `fit`.
@@ -49,6 +49,7 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
         self,
         modalities: Modalities | None = None,
         *,
+        aim: Aim | None = None,
         method: Method | None = None,
         budget: float | None = None,
         mean_cost: float | None = None,
@@ -59,6 +60,7 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
         random_state: Any = 0,
     ) -> None:
         self.modalities = modalities
+        self.aim = aim
         self.method = method
         self.budget = budget
         self.mean_cost = mean_cost
@@ -69,9 +71,8 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits on a data frame or an array of raw values, holding out 15% of the rows for validation."""
-        if self.mean_cost is not None and not (self.confidence is None and self.tradeoff is None):
-            raise ValueError("mean_cost chooses confidence and tradeoff; give it or them, not both")
+        """Fits on a data frame or an array of raw values, as `dmp_jax.fit` does."""
+        aim = with_keywords(self.aim, budget=self.budget, mean_cost=self.mean_cost)
         x = self._table(X, reset=True)
         if y is None:
             raise ValueError("PursuitClassifier requires y to be passed, but the target y is None")
@@ -84,34 +85,21 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
         # The labels keep their name, so that `fit` can refuse a price list that sells them.
         y = y.iloc[:, 0] if is_frame(y) else y
         y = y if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc") else read_labels(labels, len(x))
-        weights = read_weights(sample_weight, len(x))
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
 
-        training, validation = (x, y, weights), None
-        if self.mean_cost is not None:
-            key, split_key = jax.random.split(key)
-            counted = np.flatnonzero(weights)
-            training, validation = (
-                (take_rows(x, counted[rows]), take_rows(y, counted[rows]), weights[counted[rows]])
-                for rows in split_rows(split_key, labels[counted])
-            )
-        model = fit(
-            key,
-            *training[:2],
-            self.modalities,
+        stop = capped(Stop(confidence=self.confidence, tradeoff=self.tradeoff), aim)
+        recipe = Recipe(
+            modalities=self.modalities,
             method=self.method,
-            validation=validation,
+            aim=aim,
+            stop=stop,
             max_steps=self.max_steps,
-            budget=self.budget,
-            sample_weight=training[2],
             error_costs=self.error_costs,
-            progress=False,
         )
-        stop = Stop(budget=self.budget, confidence=self.confidence, tradeoff=self.tradeoff)
-        if validation is not None:
-            stop = calibrate(model, *validation[:2], mean_cost=self.mean_cost, sample_weight=validation[2])
-        resolve(model, stop, 1)
-        self.model_ = model.replace(stop=stop)
+        if recipe.chooses and not (self.confidence is None and self.tradeoff is None):
+            name = "the aim" if self.mean_cost is None else "mean_cost"
+            raise ValueError(f"{name} chooses confidence and tradeoff; give it or them, not both")
+        self.model_ = model = recipe.fit(key, Sample.of(x, y, sample_weight))[0]
         self.classes_ = np.array(model.classes, labels.dtype)
         return self
 
@@ -131,6 +119,8 @@ class PursuitClassifier(ClassifierMixin, BaseEstimator):
         return probs / probs.sum(axis=1, keepdims=True)
 
     def _table(self, X: Any, *, reset: bool) -> Any:
+        # Polars and Arrow tables have names and kinds too.
+        X = as_table(X) if hasattr(X, "to_pandas") else X
         if is_frame(X):
             # As an array, a data frame would lose the names and kinds of its columns.
             return validate_data(self, X, reset=reset, skip_check_array=True)

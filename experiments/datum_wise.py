@@ -74,12 +74,14 @@ def curves_figure(results: Results, datasets: Sequence[str], methods: Sequence[s
         return None
     drawn, axes = drawing.panels(len(shown), 4, 3.4, 2.9)
     grid = np.linspace(0, 1, 41).tolist()
+    # Two of our rows can share one published row, which is drawn once, in the style of the first.
+    marked = {published.row_of(method): method for method in reversed(methods)}.values()
     for ax, dataset in zip(axes, shown, strict=True):
         for method in methods:
             style, curves = drawing.style(method, methods), accuracies(results, dataset, method, grid)
             if len(curves):
                 ax.plot(grid, curves.mean(axis=0), markevery=4, ms=3.5, lw=1.3, label=method, **style)
-            for sparsity in () if method.endswith(published.AS_IN_2011) else SPARSITIES:
+            for sparsity in SPARSITIES if method in marked else ():
                 if theirs := published.accuracy(dataset, method, sparsity):
                     ax.plot(sparsity, theirs, ms=8, mfc="none", mew=1.2, **style)
         ax.set(title=dataset, xlabel="Sparsity", ylabel="Test accuracy (%)")
@@ -110,7 +112,7 @@ def usage_figure(results: Results, datasets: Sequence[str], methods: Sequence[st
 
 STUDY = Study(
     name="datum_wise",
-    protocol=Protocol(name="datum_wise", version=1, measure=measure),
+    protocol=Protocol(version=1, measure=measure),
     choices=tuple(DATUM_WISE_SETS),
     datasets=tuple(DATUM_WISE_SETS),
     quick_datasets=(_USAGE_SET, "wine"),

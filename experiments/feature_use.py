@@ -99,7 +99,7 @@ def figure(results: Results, datasets: Sequence[str], methods: Sequence[str]) ->
 
 STUDY = Study(
     name="feature_use",
-    protocol=Protocol(name="feature_use", version=1, measure=measure),
+    protocol=Protocol(version=1, measure=measure),
     choices=tuple(DMP_SETS),
     datasets=("letter", "landsat"),
     quick_datasets=("landsat",),

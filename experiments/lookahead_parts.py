@@ -16,24 +16,23 @@ import pandas as pd
 from absl import app, flags
 
 import dmp_jax as dmp
-from dmp_jax.methods.lookahead.policy import LookaheadPolicy
+from dmp_jax.methods.lookahead.policy import BlendedPolicy
+from dmp_jax.methods.predictors.boosted import Boosted
+from dmp_jax.methods.predictors.neighbours import Neighbours
 
 _TASKS_DIR = flags.DEFINE_string("tasks_dir", None, "The folder of task files.")
 _SEED = flags.DEFINE_integer("seed", 0, "For the fits.")
 _MOST_TEST_ROWS = 7000
 
 
-def without_expert(policy: LookaheadPolicy, name: str) -> LookaheadPolicy | None:
-    """The policy with one of the jury's experts silenced; None if validation had already dropped it."""
-    experts = ["networks", *(e for e in ("vote", "trees", "linear") if getattr(policy.jury, e) is not None)]
-    if name not in experts or len(experts) == 1:
-        return None
-    weights = np.array(policy.jury.weights) + 1e-3
-    weights[:, experts.index(name)] = 0
-    return policy.replace(jury=policy.jury.replace(weights=weights))
+def without_predictor(policy: BlendedPolicy, kind: type) -> BlendedPolicy | None:
+    """The policy with one predictor silenced; None if validation had already dropped it."""
+    others = np.array([not isinstance(predictor, kind) for predictor in policy.blend.predictors])
+    weights = (np.array(policy.blend.weights) + 1e-3) * others
+    return None if others.all() else policy.replace(blend=policy.blend.replace(weights=weights))
 
 
-def without_follow_ups(policy: LookaheadPolicy) -> LookaheadPolicy:
+def without_follow_ups(policy: BlendedPolicy) -> BlendedPolicy:
     """A greedy policy: the valuer's forecast of later gains is forced to zero."""
     valuer = jax.tree.map(np.array, policy.networks.valuer)
     valuer["params"]["head"]["bias"].reshape(3, -1)[1] = -1e4
@@ -44,9 +43,9 @@ def worth_of_parts(model: dmp.Model, task: Any, grid: list[float]) -> dict[str, 
     """The test error under hard caps, averaged over the grid, whole and without each part."""
     x, y = task["x_test"][:_MOST_TEST_ROWS], task["y_test"][:_MOST_TEST_ROWS]
     policy = model.policy
-    assert isinstance(policy, LookaheadPolicy)
+    assert isinstance(policy, BlendedPolicy)
 
-    def error(policy: LookaheadPolicy | None, tradeoff: float | None = None) -> float:
+    def error(policy: BlendedPolicy | None, tradeoff: float | None = None) -> float:
         if policy is None:
             return np.nan
         stops = (dmp.Stop(budget=budget, tradeoff=tradeoff) for budget in grid)
@@ -58,8 +57,8 @@ def worth_of_parts(model: dmp.Model, task: Any, grid: list[float]) -> dict[str, 
         "whole": error(policy),
         "no follow-ups": error(without_follow_ups(policy)),
         "no basket": error(policy, tradeoff=float(policy.tradeoffs()[-1])),
-        "no vote": error(without_expert(policy, "vote")),
-        "no trees": error(without_expert(policy, "trees")),
+        "no vote": error(without_predictor(policy, Neighbours)),
+        "no trees": error(without_predictor(policy, Boosted)),
         "no refit": error(policy.without_validation_rows()),
     }
 

@@ -13,7 +13,7 @@ from absl import app, flags
 
 from experiments import datum_wise, feature_use, large_datasets, small_datasets
 from experiments.papers import drawing, error_and_cost, operating_points, published, verdicts
-from experiments.papers.contenders import LARGE_ROWS, LONGER, LOOKAHEAD_EFFORT, contender
+from experiments.papers.contenders import LOOKAHEAD_EFFORT, contender
 from experiments.papers.runs import Results
 from experiments.papers.study import Study
 
@@ -42,12 +42,13 @@ def write_page(results_dir: Path, page: Path) -> None:
     """Figures go into the folder `figures` beside the page."""
     if not results_dir.is_dir():
         raise ValueError(f"{results_dir} is not a folder; name the --output_dir of the runs")
-    results = {study.name: Results.read(results_dir, study.protocol) for study in STUDIES}
+    results = {study.name: _read(study, results_dir) for study in STUDIES}
     page.parent.mkdir(parents=True, exist_ok=True)
     sections = {
         study.name: _section(study, results[study.name], page.parent / "figures") for study in STUDIES
     }
-    judged = verdicts.dmp_paper(results["small_datasets"]) + verdicts.datum_wise_paper(results["datum_wise"])
+    both_sizes = Results(results["small_datasets"].records + results["large_datasets"].records)
+    judged = verdicts.dmp_paper(both_sizes) + verdicts.datum_wise_paper(results["datum_wise"])
     template = jinja2.Template(
         (_HERE / "papers" / "results.md.jinja").read_text(encoding="utf-8"),
         undefined=jinja2.StrictUndefined,
@@ -58,8 +59,6 @@ def write_page(results_dir: Path, page: Path) -> None:
         sections=sections,
         verdicts=judged,
         paper_dmp=contender("dmp_paper"),
-        large_rows=f"{LARGE_ROWS:,}",
-        longer=LONGER,
         lookahead_effort=LOOKAHEAD_EFFORT,
         choosing_rows=f"{operating_points.CHOOSING_ROWS:,}",
         curve_rows=f"{error_and_cost.CURVE_ROWS:,}",
@@ -70,8 +69,13 @@ def write_page(results_dir: Path, page: Path) -> None:
     drawing.write(text, page)
 
 
+def _read(study: Study, results_dir: Path) -> Results:
+    """The page shows a study's own data sets, whatever others it was also run on."""
+    records = Results.read(results_dir / study.result_file).records
+    return Results(record for record in records if record["dataset"] in study.datasets)
+
+
 def _section(study: Study, results: Results, folder: Path) -> Section:
-    results = Results(record for record in results.records if record["dataset"] in study.datasets)
     labels = list(dict.fromkeys([*study.labels, *(record["method"] for record in results.records)]))
     figures = []
     for name, draw in study.figures.items():

@@ -21,6 +21,7 @@ from tqdm import tqdm
 import dmp_jax as dmp
 from dmp_jax.functional import prepare
 from dmp_jax.methods.lookup import method_from_text
+from experiments.priced_tables import Table, hepatitis
 
 _DATA_DIR = flags.DEFINE_string(
     "data_dir", None, "The folder that holds hepatitis/. Without it, heart alone."
@@ -29,21 +30,6 @@ _METHOD = flags.DEFINE_string("method", "lookahead", "The method, written as for
 _REPEATS = flags.DEFINE_integer("repeats", 3, "Repeats of the five-fold cross-validation.", lower_bound=1)
 _FOLDS = 5
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
-
-Table = tuple[pd.DataFrame, np.ndarray, dmp.Modalities]
-
-
-def hepatitis(folder: Path) -> Table:
-    """The table, and Turney's prices with the blood tests' common part as a fee."""
-    prices = pd.read_csv(folder / "costs/hepatitis.expense", sep=r"[:,]\s*", header=None, engine="python")
-    x = pd.read_csv(folder / "hepatitis.data", names=["outcome", *prices[0]], na_values="?")
-    rows = [
-        {"name": name, "cost": own, "columns": [name], "requires": ["blood draw"] if full > own else []}
-        for name, full, own in prices.itertuples(index=False)
-    ]
-    fee = {"name": "blood draw", "cost": round((prices[1] - prices[2]).max(), 2)}
-    y = x.pop("outcome").to_numpy()
-    return x, y, dmp.Modalities.from_rows([*rows, fee])
 
 
 def best_panels(table: Table, train: np.ndarray, test: np.ndarray, budgets: list[float]) -> list[np.ndarray]:

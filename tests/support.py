@@ -99,3 +99,13 @@ def quick_fit(x, y, modalities=None, *, method=None, seed=0, **options):
 def accelerator_code(function, *arguments):
     """The function lowered for CUDA and TPU, which takes neither."""
     return jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
+
+
+def with_timing(rows, rng):
+    """The same price list with delays, and with some of its fees charged per round."""
+    return [
+        row
+        | {"delay": rng.choice([0, 0, 0.1, 0.2, 1, 24]) * (bool(row["columns"]) or rng.random() < 0.3)}
+        | {"charged": "per round" if not row["columns"] and rng.random() < 0.6 else "once"}
+        for row in rows
+    ]

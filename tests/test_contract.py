@@ -64,8 +64,8 @@ def test_a_sound_method_passes():
     ("fault", "message"),
     [
         ("raises", "'fit': KeyError"),
-        ("returns nothing", "'fit': its fit must return a Policy"),
-        ("nan", r"'finite probabilities': a case that bought \[\]"),
+        ("returns nothing", "'fit': ValueError: a method's fit must return a Policy"),
+        ("nan", "'finite probabilities': some probabilities are not finite"),
         ("unseeded", "'determinism': .* in a second fit"),
         ("gives up", "'exhaust'"),
         ("contrary", "'better than chance'"),

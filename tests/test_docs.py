@@ -7,13 +7,20 @@ from pathlib import Path
 
 import pytest
 
+from support import NaiveBayes
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")] if BLOCK.search(page.read_text())]
 
 
+@pytest.mark.parametrize("as_written", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, as_written, tmp_path, monkeypatch):
+    if not as_written:
+        # Lookahead has its own tests, and compiling it for each page would take minutes.
+        for name in ("dmp_jax.Lookahead", "dmp_jax.methods.recipe.default_method"):
+            monkeypatch.setattr(name, lambda **settings: NaiveBayes())
     monkeypatch.chdir(tmp_path)
     reader = types.ModuleType("reader")
     monkeypatch.setitem(sys.modules, "reader", reader)

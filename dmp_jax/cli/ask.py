@@ -1,6 +1,7 @@
 """`dmp ask`: one live case in a terminal."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,26 +9,16 @@ import numpy as np
 from dmp_jax.cli.flags import Command, Options, UsageError
 from dmp_jax.cli.output import about, money, printable
 from dmp_jax.cli.saved import MODEL_FLAGS, load_model
-from dmp_jax.core.stop import Reason
-from dmp_jax.evaluation.wording import percent
+from dmp_jax.evaluation.report.formats import percent
 from dmp_jax.inference.model import Model
 from dmp_jax.serving import live
-from dmp_jax.tables import numerals
-from dmp_jax.tables.cells import MISSING_NUMBER, category, is_missing
+from dmp_jax.serving.state import State
+from dmp_jax.serving.wording import ending
+from dmp_jax.tables.column import Column, FarValueWarning, UnseenCategoryWarning, Value
 from dmp_jax.tables.names import fold, listed, match_names, quoted, suggestion
-from dmp_jax.tables.schema import Column
+from dmp_jax.tables.words import category, is_missing
 
-_Value = float | str | None
-
-_SHOWN_CLASSES = 5
-_ENDINGS = {
-    Reason.OPEN: "Stopped early, at your word.",
-    Reason.CONFIDENT: "The model is confident enough.",
-    Reason.NOT_WORTH_IT: "Nothing more is worth its price.",
-    Reason.BUDGET: "Nothing more fits the budget.",
-    Reason.MAX_STEPS: "The model allows no more purchases.",
-    Reason.NOTHING_LEFT: "There is nothing more to get.",
-}
+_SHOWN_CLASSES, _SHOWN_CATEGORIES = 5, 12
 
 
 class _Skip(Exception):
@@ -36,20 +27,26 @@ class _Skip(Exception):
 
 def _ask(options: Options) -> None:
     model = load_model(options)
-    held = _known(options.known or (), model.schema.columns, options.decimal)
+    held = _known(options.known or (), model.schema.columns, options.decimal, options.dates)
     decimal = options.decimal or ("," if model.decimal_comma else None)
     with about("--known"):
-        state = live.start(model, known=held)
+        state = live.start(model, known=held, stakes=options.stakes)
     _say("Type each value, or nothing if it is missing. 'skip' declines a test, and 'stop' ends the case.")
+    announced: Sequence[str] = ()
     try:
         while names := live.ask(model, state):
-            _suggest(model, live.decide(model, state), names[0])
+            _suggest(model, state, names, new_round=names[0] not in announced)
+            announced = names
             columns = [
                 model.schema.columns[j] for j in model.schema.members[model.modalities.index(names[0])]
             ]
             try:
-                values = {c.name: _prompt(c, decimal) for c in columns if held.get(c.name) is None}
-                state = live.tell(model, state, names[0], values)
+                values = {
+                    c.name: _prompt(c, decimal, options.dates) for c in columns if held.get(c.name) is None
+                }
+                # The user has been asked about any such value.
+                with warnings.catch_warnings(action="ignore", category=FarValueWarning):
+                    state = live.tell(model, state, names[0], values)
                 held |= values
             except _Skip:
                 state = live.tell(model, state, names[0], None)
@@ -69,7 +66,9 @@ def _say(line: str = "") -> None:
     print(printable(line))
 
 
-def _known(items: Sequence[str], columns: Sequence[Column], decimal: str | None) -> dict[str | int, _Value]:
+def _known(
+    items: Sequence[str], columns: Sequence[Column], decimal: str | None, dates: str | None
+) -> dict[str | int, Value]:
     names, known = [str(column.name) for column in columns], {}
     for item in items:
         name, equals, text = (part.strip() for part in item.partition("="))
@@ -79,7 +78,7 @@ def _known(items: Sequence[str], columns: Sequence[Column], decimal: str | None)
             raise UsageError(f"--known: the model has no column {quoted(name)}; {suggestion(name, names)}")
         column = columns[found[name][0]]
         with about(f"--known={name}"):
-            known[column.name] = _value(column, text, decimal)
+            known[column.name] = _value(column, text, decimal, dates)
     return known
 
 
@@ -88,24 +87,27 @@ def _probabilities(model: Model, decision: live.Decision) -> str:
     return ", ".join(f"{model.classes[k]} {percent(decision.probs[k], 0)}" for k in likeliest)
 
 
-def _suggest(model: Model, decision: live.Decision, name: str) -> None:
-    modalities = model.modalities
-    modality = modalities.index(name)
-    fees = [i for i in modalities.with_needs([name]) if i >= len(modalities)]
-    due = [i for i in fees if modalities.items[i] not in decision.bill and modalities.prices.ticks[i]]
-    price = modalities.prices.money(np.asarray(modalities.prices.ticks)[[modality, *due]].sum())
-    included = f", including {' and '.join(modalities.items[i] for i in due)}" if due else ""
-    billed = " It is billed even if it has no result." if modalities.billed[modality] else ""
+def _suggest(model: Model, state: State, names: Sequence[str], *, new_round: bool) -> None:
+    modalities, decision, quotes = (
+        model.modalities,
+        live.decide(model, state),
+        live.quote(model, state, names),
+    )
+    name, price, fees = quotes[0]
+    included = f", including {' and '.join(fees)}" if fees else ""
+    billed = " It is billed even if it has no result." if modalities.billed[modalities.index(name)] else ""
     _say()
     _say(f"So far: {_probabilities(model, decision)}. Spent {money(decision.cost, modalities)}.")
+    if new_round and len(names) > 1:
+        total = money(sum(quote.price for quote in quotes), modalities)
+        _say(f"Order together, for {total} in all: {', '.join(names)}.")
     _say(f"Next: {name}, for {money(price, modalities)}{included}.{billed}")
 
 
-def _prompt(column: Column, decimal: str | None) -> _Value:
-    """Asks until the answer makes sense."""
+def _prompt(column: Column, decimal: str | None, dates: str | None) -> Value:
+    """Asks until the answer makes sense. One far outside training must be typed twice."""
     choices = column.categories or ()
-    hint = " / ".join(choices) if 0 < len(choices) <= 12 else "a category"
-    hint = "a number" if column.categories is None else hint
+    hint, doubted = _hint(column), None
     while True:
         try:
             text = input(printable(f"  {column.name} ({hint}): ")).strip()
@@ -121,31 +123,38 @@ def _prompt(column: Column, decimal: str | None) -> _Value:
         if word == "skip":
             raise _Skip
         try:
-            return _value(column, text, decimal)
+            value = _value(column, text, decimal, dates)
         except ValueError as error:
             _say(f"  {error}")
+            continue
+        if value == doubted or not column.is_far(column.number(value)):
+            return value
+        doubted = value
+        _say(f"  {column.far_message(column.number(value))}. Correct it, or type it again if it is right.")
 
 
-def _value(column: Column, text: str, decimal: str | None) -> _Value:
+def _hint(column: Column) -> str:
     if column.categories is not None:
-        if is_missing(text):
-            return None
-        if (typed := category(text)) in column.categories or not column.categories:
-            return typed
-        started = [choice for choice in column.categories if choice.startswith(typed) and typed[0].isalpha()]
-        if len(started) == 1:
-            return started[0]
-        raise ValueError(f"{quoted(text)} is not one of {listed(column.categories)}.")
-    if fold(text) in MISSING_NUMBER:
-        return None
-    readings = numerals.readings(text)
-    if not readings or (decimal and decimal not in readings):
-        raise ValueError(
-            f"{quoted(text)} is not a number. Type one such as 12{decimal or '.'}5, without a unit."
+        return (
+            " / ".join(column.categories) if 0 < len(column.categories) <= _SHOWN_CATEGORIES else "a category"
         )
-    if len(readings) > 1 and "," in text and not decimal:
-        raise ValueError(f"{quoted(text)} {numerals.ambiguity(readings)}. Type one of those.")
-    return float(readings[decimal or next(iter(readings))])
+    if column.kind == "number":
+        return f"a number, in {column.unit}" if column.unit else "a number"
+    return "a date, such as 2024-03-21" if column.kind == "time" else "0 / 1"
+
+
+def _value(column: Column, text: str, decimal: str | None, dates: str | None) -> Value:
+    """A category may be shortened, and one that the model does not know is taken for a typing error."""
+    if not column.categories:
+        return column.read(text, decimal=decimal, dates=dates)
+    with warnings.catch_warnings(action="ignore", category=UnseenCategoryWarning):
+        if is_missing(text) or column.read(text) in column.categories:
+            return column.read(text)
+    typed = category(text)
+    started = [choice for choice in column.categories if choice.startswith(typed) and typed[0].isalpha()]
+    if len(started) != 1:
+        raise ValueError(f"{quoted(text)} is not one of {listed(column.categories)}.")
+    return started[0]
 
 
 def _conclude(model: Model, decision: live.Decision) -> None:
@@ -155,8 +164,9 @@ def _conclude(model: Model, decision: live.Decision) -> None:
     ]
     width = max(len(name) for name, _ in lines)
     _say()
-    _say(_ENDINGS[decision.reason])
-    _say(f"Prediction: {decision.label} ({_probabilities(model, decision)})")
+    _say(ending(decision))
+    heading = "Refer this case to a person. Best guess" if decision.referred else "Prediction"
+    _say(f"{heading}: {decision.label} ({_probabilities(model, decision)})")
     _say("Bill:")
     for name, amount in lines:
         _say(f"  {name:<{width}}  {amount:>{len(lines[-1][1])}}")
@@ -172,6 +182,6 @@ COMMAND = Command(
         "its own."
     ),
     required=("model",),
-    optional=("known", *MODEL_FLAGS),
+    optional=("known", "stakes", *MODEL_FLAGS),
     run=_ask,
 )

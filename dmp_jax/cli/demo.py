@@ -1,6 +1,9 @@
 """`dmp demo`."""
 
+import os
+import sys
 import textwrap
+import warnings
 
 import jax
 import numpy as np
@@ -11,12 +14,19 @@ from dmp_jax.cli.flags import Command, Options
 from dmp_jax.cli.output import check_outputs, money, print_evaluation, tell_user
 from dmp_jax.cli.saved import read_method
 from dmp_jax.cli.tables import Labelled
-from dmp_jax.cli.training import Recipe
+from dmp_jax.core.aim import Aim
 from dmp_jax.core.stop import Stop
 from dmp_jax.core.trace import Trace
-from dmp_jax.evaluation.wording import percent
+from dmp_jax.evaluation.cross_validation import judge_recipe
+from dmp_jax.evaluation.held_out import evaluate
+from dmp_jax.evaluation.report.flags import with_chooser
+from dmp_jax.evaluation.report.formats import interval, percent
+from dmp_jax.evaluation.report.wording import aim_verdict
+from dmp_jax.evaluation.scope import Scope
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.pursue import pursue
+from dmp_jax.methods.recipe import Recipe
+from dmp_jax.serving.model_file import save
 from dmp_jax.training.splits import split_rows
 
 _MEAN_COST = 60.0
@@ -34,19 +44,21 @@ def _demo(options: Options) -> None:
     split_key, key = jax.random.split(jax.random.key(options.seed or 0))
     known, new = map(rows.take, split_rows(split_key, y, share=_HELD_OUT_SHARE))
     recipe = Recipe(
-        key=key,
         modalities=modalities,
         method=read_method(options.method),
         stop=Stop(),
-        mean_cost=_MEAN_COST if options.mean_cost is None else options.mean_cost,
-        positive="disease",
+        aim=Aim(mean_cost=_MEAN_COST if options.mean_cost is None else options.mean_cost, positive="disease"),
+        progress=sys.stderr.isatty(),
     )
     print(
         f"The Cleveland heart table: {len(y)} patients, and {len(modalities)} tests that cost "
         f"{money(modalities.total, modalities)} Canadian dollars in all."
     )
-    print(f"Learning from {len(known.y)} of them, aiming at a mean bill of {recipe.mean_cost:g}.", flush=True)
-    model, _ = recipe.fit(known)
+    print(
+        f"Learning from {len(known.y)} of them, aiming at a mean bill of {recipe.aim.mean_cost:g}.",
+        flush=True,
+    )
+    model, chooser = recipe.fit(key, known.sample())
     trace, truth = pursue(model, new.x), new.y.to_numpy()
     _print_patients(model, trace, truth, new.x.index + 1)
 
@@ -54,18 +66,30 @@ def _demo(options: Options) -> None:
     print(f"\n{f'All {len(truth)} held-out patients':<28}{'error':>7}{'mean cost':>11}")
     for name, result in (("  choosing tests", trace), ("  buying everything", everything)):
         print(f"{name:<28}{np.mean(result.label != truth):>7.1%}{np.mean(result.cost):>11.2f}")
-    error = np.mean(trace.label != truth)
-    margin = 100 * 1.96 * np.sqrt(error * (1 - error) / len(truth))
-    print(f"With so few patients, an error is uncertain by about {margin:.0f} points either way,")
-    print("and the mean bill of new patients can miss its aim.", flush=True)
+    held_out = evaluate(model, new.x, new.y, curves=False)
+    bills = interval(held_out.cost, lambda bill: money(bill, modalities))
+    print(
+        f"So few patients show only that the error is {interval(held_out.error, percent)}, "
+        f"and the mean bill {bills}."
+    )
+    print(aim_verdict(held_out), flush=True)
 
     if options.report:
         tell_user(f"Cross-validating on all {len(y)} patients for the report.")
-        evaluation = recipe.cross_validate(rows)
-        evaluation.write_report(options.report, title="The Cleveland heart table")
+        scope = Scope.of(x, by="sex", currency="C$")
+        evaluation = with_chooser(judge_recipe(key, recipe, rows.sample(), scope), model, chooser, model.stop)
+        stem = os.path.splitext(options.report)[0] + "_demo"
+        with warnings.catch_warnings(action="ignore"):
+            # The rows that the model holds are public.
+            save(model, f"{stem}.dmp")
+        new.x.to_csv(f"{stem}.csv", index=False)
+        details = evaluation._details.replace(flags=(("data", f"{stem}.csv"),))
+        evaluation.replace(_details=details).write_report(
+            options.report, model_path=f"{stem}.dmp", title="The Cleveland heart table"
+        )
         print()
         print_evaluation(evaluation)
-        tell_user(f"Wrote {options.report}.")
+        tell_user(f"Wrote {options.report}, and {stem}.dmp and {stem}.csv for its commands.")
 
 
 def _print_patients(model: Model, trace: Trace, truth: np.ndarray, numbers: np.ndarray) -> None:

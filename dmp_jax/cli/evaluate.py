@@ -4,14 +4,15 @@ import os
 
 from dmp_jax.cli.flags import Command, Options
 from dmp_jax.cli.output import about, check_outputs, print_evaluation, tell_user
-from dmp_jax.cli.saved import MODEL_FLAGS, load_model
-from dmp_jax.cli.tables import read_for_testing
+from dmp_jax.cli.saved import MODEL_FLAGS, check_stakes, load_model
+from dmp_jax.cli.tables import SCOPE_FLAGS, read_for_testing
 from dmp_jax.evaluation.held_out import evaluate
 
 
 def _evaluate(options: Options) -> None:
     check_outputs(options, ["report"], ["data", "model", "prices"])
     model = load_model(options, positive_alone=True)
+    check_stakes(options, model)
     rows = read_for_testing(options, model)
     with about(options.data):
         evaluation = evaluate(
@@ -20,8 +21,10 @@ def _evaluate(options: Options) -> None:
             rows.y,
             groups=rows.ids,
             sample_weight=rows.weights,
+            stakes=rows.stakes,
             positive=options.positive,
             curves=bool(options.report),
+            **rows.scope(options),
         )
     print_evaluation(evaluation)
     if options.report:
@@ -34,7 +37,7 @@ def _evaluate(options: Options) -> None:
 
 def _repeated_flags(options: Options) -> tuple[tuple[str, str], ...]:
     """Those without which the report's commands would not give its figures."""
-    flags = {name: getattr(options, name) for name in ("method", "prices", "decimal")}
+    flags = {name: getattr(options, name) for name in ("method", "prices", "decimal", "dates", "stakes")}
     for name in ("require", "forbid"):
         if options[name].present:
             flags[name] = ",".join('"' + item.replace('"', '""') + '"' for item in getattr(options, name))
@@ -50,7 +53,7 @@ COMMAND = Command(
         "The limits saved with the model apply; a flag replaces only its own."
     ),
     required=("model", "data"),
-    optional=("report", "label", "id", "weight", *MODEL_FLAGS),
+    optional=("report", "label", "id", "weight", "stakes", *SCOPE_FLAGS, *MODEL_FLAGS),
     own_help={
         "label": ("COLUMN", "The true classes. Default: the column that the model was fitted to predict."),
         "positive": ("LABEL", "The class to give sensitivity and specificity for, and that of --threshold."),

@@ -1,26 +1,36 @@
 """`dmp fit`."""
 
+import dataclasses
 import os
+import re
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from dmp_jax.cli.flags import Command, Options, UsageError
 from dmp_jax.cli.hosts import HOST_FLAGS, join_hosts
 from dmp_jax.cli.output import about, check_outputs, print_evaluation, tell_user
 from dmp_jax.cli.saved import read_method
-from dmp_jax.cli.tables import read_for_fitting
-from dmp_jax.cli.training import Recipe
+from dmp_jax.cli.tables import SCOPE_FLAGS, read_for_fitting, tell_reading, with_notations
+from dmp_jax.core.aim import Aim, capped
 from dmp_jax.core.money import to_decimal
 from dmp_jax.core.stop import Stop
+from dmp_jax.evaluation.cross_validation import judge_recipe
+from dmp_jax.evaluation.report.flags import with_chooser
+from dmp_jax.evaluation.scope import Scope
 from dmp_jax.methods.lookup import built_in_methods
+from dmp_jax.methods.recipe import Recipe
 from dmp_jax.serving.model_file import save
+from dmp_jax.stopping.chooser import with_class
 from dmp_jax.tables.labels import class_index, find_classes, read_labels
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.tables.names import listed, quoted
 
+_AIM_FLAGS = tuple(field.name for field in dataclasses.fields(Aim))  # type: ignore[arg-type]
 METHOD_HELP = (
     "NAME",
     f"One of {', '.join(built_in_methods())}; the default is lookahead. Settings go in brackets, as in "
@@ -32,35 +42,43 @@ def _fit(options: Options) -> None:
     check_outputs(options, ["model", "report"], ["data", "prices"])
     if options.sensitivity is not None and (options.positive is None or not options.sensitivity):
         raise UsageError("--sensitivity must be above 0, and needs --positive, the class that must be found")
-    if options.positive is not None and options.sensitivity is None and not options.report:
+    has_use = options.sensitivity or options.report or options.metric == "auc"
+    if options.positive is not None and not has_use:
         raise UsageError("--positive needs --sensitivity or --report; alone it changes nothing")
+    if not options.report and (stray := [name for name in SCOPE_FLAGS if options[name].present]):
+        raise UsageError(f"--{stray[0]} needs --report; alone it changes nothing")
+    aim = _aim(options)
     join_hosts(options)
     method = read_method(options.method)
-    rows, modalities, decimal_comma = read_for_fitting(options)
+    rows, modalities, notations = read_for_fitting(options)
     with about(options.data):
         classes = find_classes(read_labels(rows.y, len(rows.y)))
     with about("--positive"):
-        positive = None if options.positive is None else classes[class_index(options.positive, classes)]
+        aim = with_class(aim, classes)
+    with about("--practice"):
+        modalities.with_needs(options.practice or ())
+    scope = Scope.of(rows.x, **rows.scope(options))
+    scope.check(classes, aim.positive)
     recipe = Recipe(
-        key=jax.random.key(options.seed or 0),
         modalities=modalities,
         method=method,
         max_steps=options.max_steps,
         error_costs=_error_costs(options.error_costs or (), classes),
-        stop=_stop(options, modalities),
-        mean_cost=options.mean_cost,
-        sensitivity=options.sensitivity,
-        positive=positive,
+        aim=aim,
+        stop=capped(_stop(options, modalities), aim),
+        progress=sys.stderr.isatty(),
         devices=options.devices or (options.hosts and "all"),
         checkpoint=options.checkpoint,
     )
 
     tell_user(f"Fitting on {len(rows.y):,} rows, {len(modalities):,} modalities and {len(classes)} classes.")
     with about(options.data):
-        model, validation = recipe.fit(rows)
+        tell_reading(rows.x, modalities, notations)
+        key, sample = jax.random.key(options.seed or 0), rows.sample()
+        model, chooser = recipe.fit(key, sample)
     if jax.process_index():
         return
-    save(model.replace(decimal_comma=decimal_comma or None), options.model)
+    save(with_notations(model, notations), options.model)
     if not options.report:
         tell_user(
             f"Wrote {options.model}. For its error and cost, add --report, or run dmp evaluate on new rows."
@@ -68,13 +86,22 @@ def _fit(options: Options) -> None:
         return
     tell_user(f"Wrote {options.model}. Cross-validating for the report.")
     with about(options.data):
-        evaluation = recipe.cross_validate(rows)
-    title = os.path.basename(options.data)
-    evaluation.write_report(
-        options.report, model=model, validation=validation, model_path=options.model, title=title
-    )
+        evaluation = with_chooser(judge_recipe(key, recipe, sample, scope), model, chooser, model.stop)
+    if options.stakes:
+        evaluation = evaluation.replace(
+            _details=evaluation._details.replace(flags=(("stakes", options.stakes),))
+        )
+    evaluation.write_report(options.report, model_path=options.model, title=os.path.basename(options.data))
     print_evaluation(evaluation)
     tell_user(f"Wrote {options.report}.")
+
+
+def _aim(options: Options) -> Aim:
+    try:
+        return Aim(**{name: getattr(options, name) for name in _AIM_FLAGS if options[name].present})
+    except ValueError as error:
+        # The message names fields, which are flags here. A metric may be called "error" too.
+        raise UsageError(re.sub(rf"(?<!one of )\b({'|'.join(_AIM_FLAGS)})\b", r"--\1", str(error))) from None
 
 
 def _stop(options: Options, modalities: Modalities) -> Stop:
@@ -89,17 +116,13 @@ def _stop(options: Options, modalities: Modalities) -> Stop:
     for flag in ("budget", "mean_cost"):
         if (limit := getattr(options, flag)) is not None and price > limit:
             raise UsageError(f"--require costs {price}, more than --{flag}={limit}; change one of them")
-    purchases = sum(
-        modalities.price_of([m]) > 0 for m in modalities.with_needs(required) if m < len(modalities)
-    )
+    book = modalities.book
+    purchases = np.sum(~book.free[[m for m in modalities.with_needs(required) if m < len(modalities)]])
     if options.max_steps is not None and purchases > options.max_steps:
         raise UsageError(f"--require takes {purchases} purchases, more than --max_steps; change one of them")
-    if options.budget is not None and options.budget < min(
-        modalities.price_of([m]) for m in modalities.names
-    ):
+    if options.budget is not None and options.budget < book.prices.money(book.full_prices).min():
         warnings.warn("--budget is below every price, so every case gets the same answer", stacklevel=2)
     return Stop(
-        budget=options.budget,
         require=[modalities.names[m] for m in required],
         forbid=[modalities.names[m] for m in forbidden],
     )
@@ -136,13 +159,15 @@ COMMAND = Command(
     summary="Learn from a table and a price list what to buy for each case.",
     example="dmp fit --data=heart.csv --prices=prices.csv --label=diagnosis --model=heart.dmp --mean_cost=50",
     details=(
-        "Some rows are held out to choose settings and to meet --mean_cost or --sensitivity. The limits are "
-        "saved with the model. Without any, it aims for the lowest error, whatever that costs."
+        "The flags from --mean_cost to --deadline are the aim, which is saved with the model. Its demands "
+        "hold on new cases on average, or with --assurance by a guarantee. Without any, it aims for the "
+        "lowest error, whatever that costs."
     ),
     required=("data", "label", "model"),
     optional=(
-        *("prices", "budget", "mean_cost", "sensitivity", "positive", "error_costs", "require", "forbid"),
-        *("id", "weight", "categories", "decimal", "method", "max_steps", "seed", "report"),
+        *("prices", *_AIM_FLAGS, "error_costs", "stakes", "require", "forbid"),
+        *("id", "weight", "categories", "decimal", "dates", "method", "max_steps", "seed", "report"),
+        *SCOPE_FLAGS,
         *("checkpoint", "devices", *HOST_FLAGS),
     ),
     own_help={

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
-from dmp_jax.tables.names import nearest, quoted
+from dmp_jax.tables.names import name_key, nearest, quoted, split_names
+from dmp_jax.tables.notation import DAY_FIRST, MONTH_FIRST
 
 Options = flags.FlagValues
 
@@ -51,13 +52,19 @@ def _text(text: str) -> str:
 
 def _items(text: str) -> list[str]:
     cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
-    return [item.strip() for cell in cells for item in cell.split("|") if item.strip()]
+    return [item for cell in cells for item in split_names(cell)]
 
 
 def _decimal_mark(text: str) -> str:
     if mark := {"point": ".", ".": ".", "comma": ",", ",": ","}.get(text.lower()):
         return mark
     raise ValueError("write point or comma")
+
+
+def _date_order(text: str) -> str:
+    if (order := name_key(text).replace("-", " ")) in (DAY_FIRST, MONTH_FIRST):
+        return order
+    raise ValueError("write day_first or month_first")
 
 
 def _count_or(word: str) -> Callable[[str], int | str]:
@@ -85,11 +92,18 @@ _FLAGS = {
     "prices": _Flag("FILE", "Today's prices, for some or all items: a table of name and cost.", _text),
     "output": _Flag("FILE", "Where to write the CSV. Default: standard output.", _text),
     "report": _Flag("FILE", "Also write a self-contained HTML report.", _text),
+    "by": _Flag("COLUMN,...", "Also give the figures for each subgroup, as in sex,site.", _items, True),
+    "prevalence": _Flag("SHARE", "The share of --positive at which to give predictive values.", _SHARE),
+    "practice": _Flag("NAME,...", "The tests that every case gets today, to compare with.", _items, True),
+    "decisions": _Flag("COLUMN", "The class that each case was given at the time, to compare with.", _text),
+    "currency": _Flag("SIGN", "Written with every amount, such as $ or EUR.", _text),
+    "format": _Flag("jax|svg|html|python", "What to write. Default: jax.", str.lower),
     "label": _Flag("COLUMN", "The column to predict.", _text),
     "id": _Flag("COLUMN", "Rows that share a value here, such as one patient's, are kept together.", _text),
     "weight": _Flag("COLUMN", "A row of weight w counts as w rows.", _text),
     "categories": _Flag("COLUMN,...", "Columns that hold codes, though they look numeric.", _items, True),
     "decimal": _Flag("point|comma", "The decimal mark, where 1.234 or 1,234 leaves it open.", _decimal_mark),
+    "dates": _Flag("day_first|month_first", "The order, where 03/04/2024 leaves it open.", _date_order),
     "method": _Flag("MODULE:CLASS", "Your own method's class, if the model was fitted with one.", _text),
     "error_costs": _Flag(
         "TRUTH:PREDICTION=COST,...",
@@ -111,12 +125,35 @@ _FLAGS = {
     "sensitivity": _Flag(
         "SHARE", "Find this share of the --positive class, with the fewest false alarms.", _SHARE
     ),
+    "specificity": _Flag(
+        "SHARE", "With --sensitivity: clear this share of the others, as cheaply as can be.", _SHARE
+    ),
+    "error": _Flag("SHARE", "Get at most this share of the answers wrong, as cheaply as can be.", _SHARE),
+    "assurance": _Flag("P", "Guarantee the demands on new cases with this probability, or refuse.", _SHARE),
+    "metric": _Flag("error|log_loss|auc", "What to make best within the money. Default: error.", str.lower),
+    "refer": _Flag("", "Let a case be referred to a person, as seldom as the demands allow.", bool),
+    "refer_above": _Flag("P", "Refer a case if the chance of a wrong answer is above this.", _SHARE),
+    "stakes": _Flag("COLUMN", "What is at risk in each case, such as a loan's amount.", _text),
+    "rounds": _Flag("N", "The most rounds. A round's purchases are ordered together.", _number(int, 0)),
+    "deadline": _Flag("TIME", "The longest wait, in the unit of the price list's delay.", _AMOUNT),
     "confidence": _Flag("P", "Stop buying at this top probability.", _SHARE),
     "tradeoff": _Flag("X", "What a purchase must be worth per unit of price; higher is thriftier.", _AMOUNT),
     "positive": _Flag("LABEL", "The class that must be found, such as the disease.", _text),
     "threshold": _Flag("P", "Name the --positive class once its probability reaches this.", _SHARE),
     "require": _Flag("NAME,...", "Modalities to buy first.", _items, True),
     "forbid": _Flag("NAME,...", "Modalities never to buy.", _items, True),
+    "ask stakes": _Flag(
+        "AMOUNT", "What is at risk in this case, such as a loan's amount.", _number(float, 0, 1e30)
+    ),
+    "serve host": _Flag(
+        "ADDRESS",
+        "The IP address to listen on. Default: 127.0.0.1. Any but a loopback address needs a token.",
+        _text,
+    ),
+    "port": _Flag(
+        "N", "The port to listen on; 0 picks a free one. Default: 8000.", _number(int, 0, 2**16 - 1)
+    ),
+    "workers": _Flag("N", "How many processes answer requests. Default: 1.", _number(int, 1, 256)),
     "known": _Flag(
         "COLUMN=VALUE,...", "Values already at hand. They are used, and not billed.", _items, True
     ),
@@ -154,11 +191,18 @@ class Command:
     def flags(self) -> tuple[str, ...]:
         return self.required + self.optional
 
+    def _flag(self, name: str) -> _Flag:
+        """A flag that takes another kind of value in this command is listed after the command's name."""
+        return _FLAGS.get(f"{self.name} {name}") or _FLAGS[name]
+
     def parse(self, arguments: Sequence[str]) -> Options:
         """Reads the arguments after the command's name. A flag that is not given is None."""
         options = flags.FlagValues()
         for name in self.flags:
-            flag = _FLAGS[name]
+            flag = self._flag(name)
+            if flag.read is bool:
+                flags.DEFINE_boolean(name, None, flag.help, flag_values=options)
+                continue
             define: Any = flags.DEFINE_multi if flag.several else flags.DEFINE
             parser = _Parser(flag.read)
             define(
@@ -192,8 +236,8 @@ class Command:
         for title, names in (("Required", self.required), ("Optional", self.optional)):
             lines += ["", f"{title}:"] * bool(names)
             for name in names:
-                example, text = self.own_help.get(name, _FLAGS[name][:2])
-                start, indent = f"  --{name}={example}  ", " " * 28
+                example, text = self.own_help.get(name, self._flag(name)[:2])
+                start, indent = f"  --{name}={example}".removesuffix("=") + "  ", " " * 28
                 if len(start) > len(indent):
                     lines.append(start.rstrip())
                     start = ""

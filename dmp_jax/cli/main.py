@@ -14,13 +14,15 @@ from typing import Any, NoReturn
 import jax
 import platformdirs
 
-from dmp_jax.cli import ask, demo, evaluate, fit, predict
+from dmp_jax.cli import ask, demo, evaluate, export, fit, predict, serve
 from dmp_jax.cli.flags import UsageError
 from dmp_jax.cli.output import tell_user
 from dmp_jax.tables.names import quoted, suggestion
 from dmp_jax.training.checkpoints import CheckpointError
 
-COMMANDS = {module.COMMAND.name: module.COMMAND for module in (fit, predict, evaluate, ask, demo)}
+COMMANDS = {
+    module.COMMAND.name: module.COMMAND for module in (fit, predict, evaluate, ask, serve, export, demo)
+}
 
 _HELP_FLAGS = {"--help", "-help", "-h", "--helpfull", "--helpshort"}
 _MAX_WARNINGS = 30

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dmp_jax.cli.flags import Options, UsageError
 from dmp_jax.evaluation.result import Evaluation
+from dmp_jax.serving.wording import shown_decimals
 from dmp_jax.tables.modalities import Modalities
 
 _FORMULA_STARTS = tuple("=+-@\t\r\uff1d\uff0b\uff0d\uff20")
@@ -34,9 +35,7 @@ def as_text_cell(value: object) -> str:
 
 
 def money(amount: float, modalities: Modalities) -> str:
-    """A bill, to as many decimals as the price list has; a list in tenths is taken to be in cents."""
-    decimals = max(int(modalities.prices.decimals), 0)
-    return f"{amount:.{2 if decimals == 1 else decimals}f}"
+    return f"{amount:.{shown_decimals(modalities)}f}"
 
 
 def print_evaluation(evaluation: Evaluation) -> None:

@@ -12,24 +12,25 @@ from tqdm import tqdm
 
 from dmp_jax.cli.flags import Command, Options, UsageError
 from dmp_jax.cli.output import about, as_text_cell, check_outputs, money, tell_user
-from dmp_jax.cli.saved import MODEL_FLAGS, load_model
+from dmp_jax.cli.saved import MODEL_FLAGS, check_stakes, load_model
 from dmp_jax.cli.tables import read_for_predicting
-from dmp_jax.cli.traced import pursue_briefly
 from dmp_jax.core.trace import Trace
-from dmp_jax.inference.devices import Devices
+from dmp_jax.evaluation.points import waits_matter
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.pursue import pursue
 from dmp_jax.tables.atomic import replacing
 
-_COLUMNS = ("prediction", "confidence", "cost", "bought", "reason")
+_COLUMNS = ("prediction", "referred", "confidence", "cost", "wait", "bought", "reason")
+# With more classes, only the answer's probability is written.
 _MAX_PROBABILITY_COLUMNS = 30
 
 
 def _predict(options: Options) -> None:
     check_outputs(options, ["output"], ["data", "model", "prices"])
-    if options.id in _COLUMNS:
-        raise UsageError(f"--id={options.id} is also a column of the output; rename it in {options.data}")
     model = load_model(options)
+    if options.id in _columns_of(model):
+        raise UsageError(f"--id={options.id} is also a column of the output; rename it in {options.data}")
+    check_stakes(options, model)
     if options.output is None:
         _write(options, model, sys.stdout)
         return
@@ -38,32 +39,34 @@ def _predict(options: Options) -> None:
     tell_user(f"Wrote {count:,} predictions to {options.output}.")
 
 
+def _columns_of(model: Model) -> list[str]:
+    """The names of the columns that this model's output has."""
+    stop = model.stop
+    applies = {"referred": stop.refer_above is not None, "wait": waits_matter(model, stop)}
+    return [name for name in _COLUMNS if applies.get(name, True)]
+
+
 def _write(options: Options, model: Model, file: TextIO) -> int:
-    shown = model.classes if len(model.classes) <= _MAX_PROBABILITY_COLUMNS else ()
-    header = [*([options.id] if options.id else []), *_COLUMNS, *(f"p_{label}" for label in shown)]
     writer, count = csv.writer(file, lineterminator="\n"), 0
     with tqdm(
         unit=" rows", unit_scale=True, delay=2, leave=False, disable=True if file.isatty() else None
     ) as bar:
-        for number, (x, ids) in enumerate(read_for_predicting(options, model)):
+        for number, (x, ids, stakes) in enumerate(read_for_predicting(options, model)):
             with about(options.data):
-                trace = _pursue(model, x, options.devices, first=not number) if len(x) else None
+                columns = _cells(model, pursue(model, x, devices=options.devices, stakes=stakes))
+            columns = [(options.id, map(as_text_cell, ids)), *columns] if options.id else columns
             # A mistake in the first chunk, which is all of most files, leaves no output at all.
             if not number:
-                writer.writerow(map(as_text_cell, header))
-            if trace is not None:
-                columns = [*([map(as_text_cell, ids)] if options.id else []), *_columns(model, trace)]
-                writer.writerows(zip(*columns[: len(header)], strict=True))
+                writer.writerow(as_text_cell(name) for name, _ in columns)
+            writer.writerows(zip(*(cells for _, cells in columns), strict=True))
             count += len(x)
             bar.update(len(x))
     return count
 
 
-def _pursue(model: Model, x: Any, devices: Devices, *, first: bool) -> Trace:
-    return pursue_briefly(model, x) if first and devices is None else pursue(model, x, devices=devices)
+def _cells(model: Model, trace: Trace) -> list[tuple[str, Any]]:
+    """Each column's name and cells."""
 
-
-def _columns(model: Model, trace: Trace) -> Iterator[Any]:
     def probabilities(values: np.ndarray) -> Iterator[str]:
         return map("{:.4f}".format, values.tolist())
 
@@ -71,12 +74,23 @@ def _columns(model: Model, trace: Trace) -> Iterator[Any]:
     def basket(order: tuple[int, ...]) -> str:
         return as_text_cell("|".join(trace.names[m] for m in itertools.takewhile(lambda m: m >= 0, order)))
 
-    yield np.array([as_text_cell(label) for label in trace.classes], object)[trace.class_index]
-    yield probabilities(trace.probs[np.arange(len(trace.probs)), trace.class_index])
-    yield map(functools.cache(lambda cost: money(cost, model.modalities)), trace.cost.tolist())
-    yield map(basket, map(tuple, trace.order.tolist()))
-    yield trace.why.tolist()
-    yield from map(probabilities, trace.probs.T[:_MAX_PROBABILITY_COLUMNS])
+    cells = {
+        "prediction": np.array([as_text_cell(label) for label in trace.classes], object)[trace.class_index],
+        "referred": np.where(trace.referred, "yes", "no"),
+        "confidence": probabilities(trace.probs[np.arange(len(trace.probs)), trace.class_index]),
+        "cost": map(functools.cache(lambda cost: money(cost, model.modalities)), trace.cost.tolist()),
+        "wait": map("{:.12g}".format, trace.time),
+        "bought": map(basket, map(tuple, trace.order.tolist())),
+        "reason": trace.why.tolist(),
+    }
+    columns = [(name, cells[name]) for name in _columns_of(model)]
+    if len(model.classes) <= _MAX_PROBABILITY_COLUMNS:
+        columns += [
+            (f"p_{label}", probabilities(p)) for label, p in zip(model.classes, trace.probs.T, strict=True)
+        ]
+    if trace.stopped_at is not None and model.stop.confidence is not None:
+        columns.append(("stopped_at", probabilities(trace.stopped_at)))
+    return columns
 
 
 COMMAND = Command(
@@ -85,10 +99,11 @@ COMMAND = Command(
     example="dmp predict --model=heart.dmp --data=new.csv --id=patient --output=answers.csv",
     details=(
         "Writes CSV, a row per case: prediction, confidence, cost, bought, reason, and each class's "
-        "probability. The limits saved with the model apply; a flag replaces only its own."
+        "probability; and where they apply, referred, wait and stopped_at. The limits saved with the model "
+        "apply; a flag replaces only its own."
     ),
     required=("model", "data"),
-    optional=("output", "id", *MODEL_FLAGS, "devices"),
+    optional=("output", "id", "stakes", *MODEL_FLAGS, "devices"),
     own_help={"id": ("COLUMN", "Copy this column into the output.")},
     run=_predict,
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from dmp_jax.cli.flags import Options, UsageError
 from dmp_jax.cli.output import about
+from dmp_jax.core.stop import AMOUNTS
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model, reprice
 from dmp_jax.methods.lookup import method_from_text
@@ -15,8 +16,8 @@ from dmp_jax.tables.labels import class_index
 from dmp_jax.tables.price_list import read_costs
 from dmp_jax.training.task import Method
 
-STOP_FLAGS = ("budget", "confidence", "tradeoff", "positive", "threshold", "require", "forbid")
-MODEL_FLAGS = (*STOP_FLAGS, "prices", "decimal", "method")
+STOP_FLAGS = (*AMOUNTS, "positive", "require", "forbid")
+MODEL_FLAGS = (*STOP_FLAGS, "prices", "decimal", "dates", "method")
 """What `load_model` reads, besides --model."""
 
 
@@ -46,7 +47,7 @@ def load_model(options: Options, *, positive_alone: bool = False) -> Model:
         remedy = ", with --method=module:Class" if str(error).endswith("before loading") else ""
         raise ValueError(f"{error}{remedy}") from None
     if options.prices:
-        costs = read_costs(options.prices, decimal=options.decimal)
+        costs = read_costs(options.prices, model.modalities.items, decimal=options.decimal)
         with about(options.prices):
             model = reprice(model, costs)
 
@@ -73,10 +74,21 @@ def load_model(options: Options, *, positive_alone: bool = False) -> Model:
             "dmp evaluate",
             stacklevel=2,
         )
-    model = model.replace(stop=model.stop.replace(**changes))
+    if changes:
+        model = model.replace(stop=model.stop.replace(**changes), aim=None)
     resolve(model, None, 1)
     return model
 
 
 def _changes_purchases(options: Options, changes: dict[str, Any]) -> bool:
     return bool(options.prices or changes.keys() - {"positive"})
+
+
+def check_stakes(options: Options, model: Model) -> None:
+    """Warns where --stakes is missing, or can do nothing."""
+    if options.stakes is None and model.typical_stake is not None:
+        warnings.warn(
+            "the model was fitted with stakes; without --stakes every case has the mean one", stacklevel=2
+        )
+    elif options.stakes is not None and model.stop.tradeoff is None and model.stop.confidence is None:
+        warnings.warn("--stakes changes no purchase unless there is a tradeoff or a confidence", stacklevel=2)

@@ -10,70 +10,109 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dmp_jax.cli.flags import Options, UsageError
-from dmp_jax.cli.output import about
+from dmp_jax.cli.output import about, tell_user
+from dmp_jax.core.node import take
 from dmp_jax.inference.model import Model
-from dmp_jax.tables.cells import as_number, category
+from dmp_jax.tables import numerals, review
+from dmp_jax.tables.labels import class_index, class_spellings
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.tables.names import fold, listed, quoted
-from dmp_jax.tables.price_list import read_price_list
+from dmp_jax.tables.notation import Notation
+from dmp_jax.tables.price_list import PriceList
+from dmp_jax.tables.schema import Schema
+from dmp_jax.tables.words import category, spreadsheet_error
+from dmp_jax.training.sample import Sample
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from dmp_jax.tables.columns import Kind
-    from dmp_jax.tables.files import TableFile
+    from dmp_jax.tables.files import TableFile, Wanted
 
-_ROLES: dict[str, Kind] = {"label": "text", "id": "verbatim", "weight": "number"}
+_ROLES: dict[str, Wanted] = {
+    "label": "label",
+    "id": "id",
+    "weight": "number",
+    "stakes": "number",
+    "decisions": "label",
+}
+SCOPE_FLAGS = ("by", "prevalence", "practice", "decisions", "currency")
 
 
 class Labelled(NamedTuple):
-    """Rows with their labels. `ids` and `weights` are None unless their flags were given."""
+    """Rows with their labels. The other fields are None unless their flags were given."""
 
     x: pd.DataFrame
     y: pd.Series
     ids: np.ndarray | None = None
     weights: np.ndarray | None = None
+    stakes: np.ndarray | None = None
+    decisions: np.ndarray | None = None
+    by: dict[str, np.ndarray] | None = None
 
     def take(self, rows: np.ndarray) -> Labelled:
-        ids, weights = (None if part is None else part[rows] for part in (self.ids, self.weights))
-        return Labelled(self.x.iloc[rows], self.y.iloc[rows], ids, weights)
+        return Labelled(self.x.iloc[rows], self.y.iloc[rows], *take(self[2:], rows))
+
+    def sample(self) -> Sample:
+        return Sample.of(self.x, self.y, self.weights, self.stakes, groups=self.ids)
+
+    def scope(self, options: Options) -> dict[str, Any]:
+        """The arguments that `SCOPE_FLAGS` stand for."""
+        given = {name: getattr(options, name) for name in SCOPE_FLAGS}
+        return given | {"by": self.by, "decisions": self.decisions}
 
 
-def read_for_fitting(options: Options) -> tuple[Labelled, Modalities, bool]:
-    """--data and --prices, checked against each other, and whether --data has decimal commas."""
-    entries = read_price_list(options.prices, decimal=options.decimal) if options.prices else []
-    priced = [column for entry in entries for column in entry["columns"]]
-    table, roles = _open(options, priced, {role: getattr(options, role) for role in _ROLES})
-    if not entries:
+def read_for_fitting(options: Options) -> tuple[Labelled, Modalities, dict[str, Notation]]:
+    """--data and --prices, checked against each other, and how each column of --data is written."""
+    prices = PriceList(options.prices, decimal=options.decimal) if options.prices else None
+    table, roles = _open(options, prices.columns if prices else [], {r: getattr(options, r) for r in _ROLES})
+    if prices:
+        entries = prices.entries(table.names, not_for_sale=[n for r, n in roles.items() if r != "stakes"])
+    else:
         priced = [name for name in table.names if name not in roles.values()]
         entries = [{"name": name.replace("|", "/"), "cost": 1, "columns": [name]} for name in priced]
         if not entries:
             raise ValueError(
                 f"{table.path} has no columns to predict from. Add them, or check its separator."
             )
-    spelling = dict(zip(priced, table.find(priced, f"which {options.prices} prices"), strict=True))
     with about(options.prices or table.path):
-        modalities = Modalities.from_rows(
-            entry | {"columns": [spelling[column] for column in entry["columns"]]} for entry in entries
-        )
-    kinds: dict[str, Kind | None] = dict.fromkeys(spelling.values())
+        modalities = Modalities.from_rows(entries)
+    kinds: dict[str, Wanted] = {column: None for entry in entries for column in entry["columns"]}
     for role, name in roles.items():
-        if name in kinds:
+        if name in kinds and role != "stakes":
             raise ValueError(
                 f"{options.prices}: {quoted(name)} is for sale, but it is also the --{role} column. "
                 "Take it out of the price list."
             )
-    if unused := [name for name in table.names if name not in kinds and name not in roles.values()]:
+    by = table.find(options.by or (), "for --by")
+    used = {*kinds, *by, *roles.values()}
+    if unused := [name for name in table.names if name not in used]:
         warnings.warn(f"{table.path}: columns in no modality are never used: {listed(unused)}", stacklevel=2)
     for name in table.find(options.categories or (), "which --categories names"):
         if name in kinds:
-            kinds[name] = "text"
+            kinds[name] = "category"
 
-    frame = table.read(kinds | {name: _ROLES[role] for role, name in roles.items()})
+    frame = table.read(dict.fromkeys(by) | kinds | {name: _ROLES[role] for role, name in roles.items()})
     # As categories, text such as "1", "2", "3+" is not taken for numbers again.
-    x = frame[list(kinds)].astype({name: "category" for name in kinds if frame[name].dtype.kind != "f"})
-    rows = _labelled(table.path, frame, x, roles)
-    return rows._replace(y=_classes(table.path, rows.y)), modalities, table.uses_decimal_comma
+    x = frame[list(kinds)].astype(
+        {name: "category" for name in kinds if table.notations[name].kind == "category"}
+    )
+    rows = _labelled(table.path, frame, x, roles, by)
+    with about(table.path):
+        return rows._replace(y=_classes(rows.y)), modalities, table.notations
+
+
+def tell_reading(x: pd.DataFrame, modalities: Modalities, notations: Mapping[str, Notation]) -> None:
+    """Says in a few lines how the columns were read. Fitting gives the warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        schema = Schema.infer(x, modalities).written_as(notations)
+    for line in review.summary(schema):
+        tell_user(f"  {line}")
+
+
+def with_notations(model: Model, notations: Mapping[str, Notation]) -> Model:
+    """The model with its file's units and conventions, which the rows that it was fitted on had shed."""
+    has_commas = any(notation.convention == "," for notation in notations.values())
+    return model.replace(schema=model.schema.written_as(notations), decimal_comma=has_commas or None)
 
 
 def read_for_testing(options: Options, model: Model) -> Labelled:
@@ -81,22 +120,29 @@ def read_for_testing(options: Options, model: Model) -> Labelled:
     label = options.label or model.label_name
     if label is None:
         raise UsageError(f"{options.model} does not know its label's column; give --label=COLUMN")
-    reader = _ModelColumns(options, model, {"label": label, "id": options.id, "weight": options.weight})
-    frame = reader.table.read(reader.kinds)
-    rows = _labelled(options.data, frame, reader.x(frame), reader.roles)
-    known = {category(name): name for name in model.classes} | {str(name): name for name in model.classes}
-    classes = {text: known.get(text, known.get(category(text))) for text in rows.y.unique()}
-    if stray := [text for text, name in classes.items() if name is None]:
-        raise ValueError(
-            f"{options.data}, row {(rows.y == stray[0]).idxmax()}: the label {quoted(stray[0])} is not "
-            f"one of the model's, {listed(model.classes)}. Correct it, or delete the row."
-        )
+    reader = _ModelColumns(
+        options, model, {role: getattr(options, role) for role in _ROLES} | {"label": label}
+    )
+    by = reader.table.find(options.by or (), "for --by")
+    frame = reader.table.read(dict.fromkeys(by) | reader.kinds)
+    rows = _labelled(options.data, frame, reader.x(frame), reader.roles, by)
+    classes = {}
+    for text in rows.y.unique():
+        try:
+            classes[text] = model.classes[class_index(text, model.classes)]
+        except ValueError:
+            raise ValueError(
+                f"{options.data}, row {(rows.y == text).idxmax()}: the label {quoted(text)} is not one of "
+                f"the model's, {listed(model.classes)}. Correct it, or delete the row."
+            ) from None
     return rows._replace(y=rows.y.map(classes))
 
 
-def read_for_predicting(options: Options, model: Model) -> Iterator[tuple[pd.DataFrame, list[str]]]:
-    """Yields --data a chunk at a time, as the model's columns and the rows' ids, if any."""
-    reader = _ModelColumns(options, model, {"id": options.id})
+def read_for_predicting(
+    options: Options, model: Model
+) -> Iterator[tuple[pd.DataFrame, list[str], np.ndarray | None]]:
+    """Yields --data a chunk at a time, as the model's columns, and the rows' ids and stakes, if any."""
+    reader = _ModelColumns(options, model, {"id": options.id, "stakes": options.stakes})
     previous, may_warn = None, not options.id
     for frame in reader.table.chunks(reader.kinds):
         rows = frame.index.to_numpy() if previous is None else np.append(previous, frame.index)
@@ -108,12 +154,13 @@ def read_for_predicting(options: Options, model: Model) -> Iterator[tuple[pd.Dat
                 stacklevel=2,
             )
         previous = rows[-1] if len(rows) else None
-        if (empty := frame.isna().all(axis=1)).any():
+        if (empty := (x := reader.x(frame)).isna().all(axis=1)).any():
             warnings.warn(
                 f"{options.data}, row {empty.idxmax()}: every value is missing. Delete it if it is no case.",
                 stacklevel=2,
             )
-        yield reader.x(frame), frame[reader.roles["id"]].fillna("").tolist() if options.id else []
+        ids = frame[reader.roles["id"]].fillna("").tolist() if options.id else []
+        yield x, ids, _filled(options.data, frame, reader.roles, "stakes")
 
 
 class _ModelColumns:
@@ -140,16 +187,13 @@ class _ModelColumns:
                     f"the same {schema.width} columns in the same order; it has {listed(self._layout)}."
                 )
             names = [self._layout[column.position] for column in columns]
-        self.kinds: dict[str, Kind | None] = {
-            name: "number" if column.categories is None else "text"
-            for name, column in zip(names, columns, strict=True)
-        }
+        self.kinds: dict[str, Wanted] = dict(zip(names, columns, strict=True))
         for role, name in self.roles.items():
-            if name in self.kinds:
+            if name in self.kinds and role != "stakes":
                 raise UsageError(
                     f"--{role}: {quoted(name)} is one of the model's inputs; name another column"
                 )
-            self.kinds[name] = _ROLES[role]
+            self.kinds.setdefault(name, _ROLES[role])
 
     def x(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame.reindex(columns=self._layout)
@@ -158,7 +202,7 @@ class _ModelColumns:
 def _is_value(numbered_name: tuple[int, str]) -> bool:
     """Whether a header's cell is a number other than its own position, and so a row of data."""
     position, name = numbered_name
-    return as_number(name) not in (None, position, position + 1)
+    return not {position, position + 1}.issuperset(map(float, numerals.readings(name).values()))
 
 
 def _open(
@@ -172,6 +216,7 @@ def _open(
         options.data,
         expected=[*columns, *given.values()],
         decimal=options.decimal,
+        dates=options.dates,
         presume_point=presume_point,
     )
     found = {role: table.find([name], f"for --{role}")[0] for role, name in given.items()}
@@ -180,40 +225,50 @@ def _open(
     return table, found
 
 
-def _labelled(path: str, frame: pd.DataFrame, x: pd.DataFrame, roles: Mapping[str, str]) -> Labelled:
+def _labelled(
+    path: str, frame: pd.DataFrame, x: pd.DataFrame, roles: Mapping[str, str], by: Sequence[str]
+) -> Labelled:
     if frame.empty:
         raise ValueError(f"{path} has no rows under its header. Add a row for each case.")
-    for role, name in roles.items():
-        wrong = frame[name].isna() | (role == "weight" and frame[name] < 0)
-        if wrong.any():
-            problem = "missing or negative" if role == "weight" else "missing"
-            others = f" (and in {wrong.sum() - 1:,} more rows)" if wrong.sum() > 1 else ""
-            raise ValueError(
-                f"{path}, row {wrong.idxmax()}, column {quoted(name)}: the {role} is {problem}{others}. "
-                "Fill it in, or delete the row."
-            )
-    ids = frame[roles["id"]].map(fold).to_numpy(str) if "id" in roles else None
-    weights = frame[roles["weight"]].to_numpy() if "weight" in roles else None
+    labels = frame[roles["label"]]
+    if failed := next(filter(spreadsheet_error, labels.unique()), None):
+        raise ValueError(
+            f"{path}, row {(labels == failed).idxmax()}: the label {quoted(failed)} "
+            f"{spreadsheet_error(failed)}"
+        )
+    filled = {role: _filled(path, frame, roles, role) for role in _ROLES}
+    ids = np.array([*map(fold, frame[roles["id"]].tolist())]) if "id" in roles else None
+    weights = filled["weight"]
     if weights is not None and not weights.any():
         raise ValueError(
             f"{path}, column {quoted(roles['weight'])}: every weight is 0. Give some rows weight."
         )
-    rows = Labelled(x, frame[roles["label"]], ids, weights)
+    subgroups = {name: frame[name].to_numpy() for name in by}
+    rows = Labelled(x, labels, ids, weights, filled["stakes"], filled["decisions"], subgroups)
     return rows if weights is None else rows.take(np.flatnonzero(weights))
 
 
-def _classes(path: str, labels: pd.Series) -> pd.Series:
-    """Gives each class its commonest spelling, and makes whole numbers numbers, so that 2 sorts before 10."""
-    spellings: dict[str, list[str]] = {}
-    for text in labels.value_counts().sort_index().sort_values(ascending=False, kind="stable").index:
-        spellings.setdefault(category(text), []).append(text)
-    if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
-        warnings.warn(
-            f"{path}: the labels {listed(merged)} count as one class. Rename them if they differ.",
-            stacklevel=2,
+def _filled(path: str, frame: pd.DataFrame, roles: Mapping[str, str], role: str) -> np.ndarray | None:
+    """The column with this role, if there is one. Every cell must be filled, and no number negative."""
+    if role not in roles:
+        return None
+    cells, is_amount = frame[roles[role]], _ROLES[role] == "number"
+    where = f"column {quoted(roles[role])}"
+    if is_amount and cells.dtype.kind not in "fiu":
+        raise ValueError(f"{path}, {where}: --{role} needs a column of numbers; name another")
+    if (wrong := cells.isna() | (is_amount and cells < 0)).any():
+        problem = "missing or negative" if is_amount else "missing"
+        others = f" (and in {wrong.sum() - 1:,} more rows)" if wrong.sum() > 1 else ""
+        raise ValueError(
+            f"{path}, row {wrong.idxmax()}, {where}: the {role.removesuffix('s')} is {problem}{others}. "
+            "Fill it in, or delete the row."
         )
-    whole = all(re.fullmatch("0|-?[1-9][0-9]{0,8}", key) for key in spellings)
-    classes: dict[str, Any] = {
-        t: int(key) if whole else texts[0] for key, texts in spellings.items() for t in texts
-    }
+    return cells.to_numpy()
+
+
+def _classes(labels: pd.Series) -> pd.Series:
+    """Gives each class its commonest spelling, and makes whole numbers numbers, so that 2 sorts before 10."""
+    classes: dict[str, Any] = class_spellings(labels.value_counts().to_dict())
+    if all(re.fullmatch("0|-?[1-9][0-9]{0,8}", category(name)) for name in classes.values()):
+        classes = {text: int(category(name)) for text, name in classes.items()}
     return labels.map(classes)

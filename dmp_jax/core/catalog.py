@@ -1,22 +1,23 @@
 """A price list as arrays, and a row's values as the pursuit step reads them."""
 
-import jax.numpy as jnp
-
 from dmp_jax.core.money import Prices
 from dmp_jax.core.node import Array, Node, static
+from dmp_jax.core.price_book import PriceBook, Timing
+from dmp_jax.core.target import Classes, Target
 
 
 class Catalog(Node):
-    """What can be bought. Items 0 to M-1 are the modalities; the fees follow, up to I.
+    """What the pursuit step knows of a problem: what can be bought, and what is predicted.
 
     Attributes:
-        prices: each item's own price.
-        needs: [M, R] all that each modality requires, directly or not, each item after the items that it
-            requires itself. Padded with I.
+        prices: as in `PriceBook`.
+        needs: as in `PriceBook`.
         reveals: [M, F] the encoded features that each modality shows.
         billed: [M] whether a modality with no values is paid for rather than declined.
         overlapping: whether any feature belongs to two modalities.
         max_steps: T, the most purchases that a case can make.
+        timing: as in `PriceBook`.
+        kind: the target, if it is not a class.
     """
 
     prices: Prices
@@ -25,6 +26,16 @@ class Catalog(Node):
     billed: Array
     overlapping: bool = static()
     max_steps: int = static()
+    timing: Timing | None = None
+    kind: Target | None = None
+
+    @property
+    def book(self) -> PriceBook:
+        return PriceBook(prices=self.prices, needs=self.needs, timing=self.timing)
+
+    @property
+    def target(self) -> Target:
+        return Classes() if self.kind is None else self.kind
 
     @property
     def num_modalities(self) -> int:
@@ -33,11 +44,6 @@ class Catalog(Node):
     @property
     def num_features(self) -> int:
         return self.reveals.shape[1]
-
-    def needed(self, per_item: Array, padding: int | bool) -> Array:
-        """Looks up [I] or [M] values for `needs`, giving [M, R]; slots past the values get `padding`."""
-        filler = jnp.full(len(self.prices.ticks) + 1 - len(per_item), padding, per_item.dtype)
-        return jnp.concatenate([per_item, filler])[self.needs]
 
 
 class Values(Node):

@@ -9,10 +9,12 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node, is_traced
 
-NO_BUDGET = 2**31 - 1
+UNLIMITED = 2**31 - 1
+# Leaves room in an int32 for `UNLIMITED`.
 _MAX_TOTAL_TICKS = 2 * 10**9
 # Keeps every amount, and every gain per price, well inside float32.
 _MAX_DECIMALS = 20
+# Two roundings of a float32: of the budget, and of its product with the ticks in a unit.
 _FLOAT32_ROUNDING = 2.5e-7
 # The caller's own decimal context must not round a bill.
 _EXACT = Context(prec=60, rounding=ROUND_FLOOR)
@@ -49,16 +51,16 @@ class Prices(Node):
     ticks_per_unit: Array
 
     @classmethod
-    def of(cls, costs: Sequence[Any], names: Sequence[str]) -> "Prices":
+    def of(cls, costs: Sequence[Any], names: Sequence[str], what: str = "price") -> "Prices":
         """Chooses the coarsest tick that keeps every price whole.
 
         A list with more than nine digits between its total and its last decimal is rounded down, so
         that a basket still fits a budget equal to its own price.
         """
-        amounts = [to_decimal(c, f"the price of {name!r}") for c, name in zip(costs, names, strict=True)]
+        amounts = [to_decimal(c, f"the {what} of {name!r}") for c, name in zip(costs, names, strict=True)]
         for amount, name in zip(amounts, names, strict=True):
             if amount > 10**_MAX_DECIMALS or 0 < amount < Decimal(10) ** -(_MAX_DECIMALS - 5):
-                raise ValueError(f"the price of {name!r} is {amount}; use 0, or from 1e-15 to 1e20")
+                raise ValueError(f"the {what} of {name!r} is {amount}; use 0, or from 1e-15 to 1e20")
         needed = max(-int(amount.normalize(_EXACT).as_tuple().exponent) for amount in amounts)
         decimals = min(max(needed, 0), _MAX_DECIMALS)
         while sum(_floor_ticks(amount, decimals) for amount in amounts) > _MAX_TOTAL_TICKS:
@@ -67,7 +69,7 @@ class Prices(Node):
         for count, amount, name in zip(ticks, amounts, names, strict=True):
             if count < amount.scaleb(decimals, _EXACT) * Decimal("0.99"):
                 raise ValueError(
-                    f"the price of {name!r} ({amount}) is too small to count beside a total of "
+                    f"the {what} of {name!r} ({amount}) is too small to count beside a total of "
                     f"{sum(amounts)}; round it to a multiple of {10.0**-decimals:g}"
                 )
         return cls(
@@ -94,9 +96,9 @@ class Prices(Node):
             nearest = jnp.round(scaled)
             on_a_tick = jnp.abs(scaled - nearest) <= _FLOAT32_ROUNDING * scaled
             ticks = jnp.where(on_a_tick, nearest, jnp.floor(scaled)).astype(jnp.int32)
-            return jnp.where(ticks > _MAX_TOTAL_TICKS, NO_BUDGET, ticks)
+            return jnp.where(ticks > _MAX_TOTAL_TICKS, UNLIMITED, ticks)
         distinct, where = np.unique(np.asarray(budget), return_inverse=True)
-        most = self.exact(NO_BUDGET)
+        most = self.exact(UNLIMITED)
         amounts = [min(to_decimal(value, "the budget"), most) for value in distinct]
         counts = np.array([_floor_ticks(amount, int(self.decimals)) for amount in amounts], np.int32)
         return counts[where].reshape(np.shape(budget))

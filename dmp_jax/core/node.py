@@ -1,25 +1,22 @@
 """The base of every record: a frozen, keyword-only dataclass that is a pytree and can be saved."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 # Fields hold tracers inside `jit` and NumPy arrays outside it.
 Array = Any
 
-_CLASSES: dict[str, type["Node"]] = {}
+_CLASSES: dict[str, list[type["Node"]]] = {}
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
     """Declares a field that is part of the structure: hashable, never traced, and compiled in."""
     return dataclasses.field(default=default, metadata={"static": True})
-
-
-def stored_name(cls: type) -> str:
-    """The class's name in a model file. It leaves the module out, so that code can move."""
-    return cls.__name__ if cls.__module__.startswith("dmp_jax.") else f"user.{cls.__name__}"
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(static,))
@@ -36,7 +33,7 @@ class Node:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, kw_only=True)(cls))  # type: ignore[arg-type]
         fixed = [field.name for field in fields if cls._all_static or field.metadata.get("static")]
         jax.tree_util.register_dataclass(cls, [f.name for f in fields if f.name not in fixed], fixed)
-        _CLASSES[stored_name(cls)] = cls
+        _CLASSES.setdefault(cls.__name__, []).append(cls)
 
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with these fields changed."""
@@ -49,14 +46,20 @@ class Settings(Node):
     _all_static = True
 
 
-def stored_class(name: str) -> type[Node] | None:
-    """The class already defined under this name, if any."""
-    return _CLASSES.get(name)
+def defined_as(name: str) -> list[type[Node]]:
+    """The nodes defined so far under this class name, the latest last."""
+    return _CLASSES.get(name, [])
 
 
 def take(tree: Any, rows: Any) -> Any:
     """Indexes the leading axis of every array in a tree."""
     return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def put(tree: Any, rows: Any, parts: Any) -> None:
+    """Writes into these rows of a tree of NumPy arrays."""
+    for whole, part in zip(jax.tree.leaves(tree), jax.tree.leaves(parts), strict=True):
+        whole[rows] = part
 
 
 def sampled(count: int, most: int) -> np.ndarray:
@@ -74,3 +77,18 @@ def concatenate(trees: list[Any]) -> Any:
 def is_traced(tree: Any) -> bool:
     """Whether any leaf belongs to a JAX transformation, and so has no value yet."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if anything here is traced, and otherwise NumPy, which compiles nothing."""
+    return jnp if is_traced(trees) else np
+
+
+def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    """One of two like trees. Both are computed, as they would be under `vmap`."""
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
+
+
+def only_if(needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+    """Like `select`, but a batch in which no case needs `compute` skips it, which a `cond` would not."""
+    return jax.lax.while_loop(lambda loop: loop[0], lambda _: (False, compute()), (needed, otherwise))[1]

@@ -34,12 +34,17 @@ class Offer(Node):
     Attributes:
         prices: [M] each modality's own price plus all that it still requires.
         own_prices: [M] each modality's own price.
-        legal: [M] not held, declined or forbidden, and within the money and the steps left.
-        money_left: infinite without a budget.
+        legal: [M] not held, pending, declined or forbidden, and within the money, steps and time left.
+        money_left: after what is pending; infinite without a budget.
         tradeoff: what a purchase must be worth per unit of price; 0 asks for the lowest error.
         step: the number of purchases made. In `advise` a batch shares it, so indexing parameters by it is
             cheap; in `classify` each case has its own.
-        steps_left: the number of purchases still allowed.
+        steps_left: the number of purchases still allowed, the pending ones among them.
+        pending: [M] ordered in this round, with results that are not known yet.
+        rounds_left: this one included; infinite without a limit.
+        time_left: from the start of this round; infinite without a deadline.
+        delays: [M] the wait for each result.
+        round_fees: [M] the fees that this round pays already, and that each would pay again in a later one.
     """
 
     prices: Array
@@ -49,23 +54,32 @@ class Offer(Node):
     tradeoff: Array
     step: Array
     steps_left: Array
+    pending: Array
+    rounds_left: Array
+    time_left: Array
+    delays: Array
+    round_fees: Array
 
 
 class Advice(Node):
     """A policy's view of one case.
 
     Attributes:
-        logits: [K] class scores, whose softmax is the probabilities.
+        logits: [K] class scores, whose softmax is the probabilities. None stands for those of `classify`,
+            which then runs between purchases only where a `confidence` or a history needs it.
         scores: [M] higher is bought first. A score of -inf or NaN is never bought.
         stop: the policy's wish to stop.
         worth: the highest `tradeoff` at which the policy would go on. A policy whose order of purchases
             does not depend on `tradeoff` gives this, and `calibrate` tries every value in one pass.
+        wait: the wish to send off what is pending, and keep the rest of the money for a later round. With
+            None, each round that is left gets an equal share of the money and the steps.
     """
 
     logits: Array
     scores: Array
     stop: Array = False
     worth: Array = math.inf
+    wait: Array = None
 
 
 class Policy(Node):

@@ -1,7 +1,7 @@
-"""The one pursuit step. It owns budgets, prices, prerequisites, availability and stopping.
+"""The one transition: `propose` a purchase, `order` it, and `receive` its result.
 
-Everything here is pure and written for one case: batch it with `vmap` and loop it with `lax.scan`.
-`step` is `propose`, then `decline` or `buy`; code that must wait for its values calls the three itself.
+Everything here is pure and written for one case: batch it with `vmap` and loop it with `lax.scan`. `step`
+composes the three. Code that must wait for its values calls `request`, which is the first two, and `receive`.
 """
 
 from collections.abc import Callable
@@ -10,191 +10,121 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from dmp_jax.core.case import Case, Clock, Outcome, Proposal
 from dmp_jax.core.catalog import Catalog, Values
-from dmp_jax.core.money import NO_BUDGET
-from dmp_jax.core.node import Array, Node
-from dmp_jax.core.policy import Evidence, Offer, Policy
+from dmp_jax.core.money import UNLIMITED
+from dmp_jax.core.node import Array, select
+from dmp_jax.core.offer import Terms, find_terms, make_offer, offer_on
+from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.core.stop import Limits, Reason
-
-
-class Case(Node):
-    """A case between two steps.
-
-    Attributes:
-        state: the policy's own.
-        settled: [I] items that are paid for, free or already known.
-        ruled_out: [M] declined or forbidden.
-        held: [F] features revealed.
-        spent: the bill, in ticks.
-        order: [T] modalities bought, then -1.
-        reason: a `Reason`.
-    """
-
-    state: Any
-    settled: Array
-    ruled_out: Array
-    held: Array
-    spent: Array
-    order: Array
-    reason: Array
-
-    @property
-    def acquired(self) -> Array:
-        """[M] modalities held."""
-        return self.settled[..., : self.ruled_out.shape[-1]]
-
-    @property
-    def purchases(self) -> Array:
-        return (self.order >= 0).sum(axis=-1, dtype=jnp.int32)
-
-
-class Proposal(Node):
-    """The next thing to try.
-
-    Attributes:
-        modality: what to buy now; meaningful only while `reason` is `OPEN`.
-        reason: a `Reason`.
-        confidence: the top probability that was tested; -inf where `confidence` could not stop the case.
-        worth: the `Advice.worth` that was tested; inf where `tradeoff` could not stop the case.
-    """
-
-    modality: Array
-    reason: Array
-    confidence: Array
-    worth: Array
-
-
-class Outcome(Node):
-    """A case's answer and bill; `Trace` describes the fields. `spent` is in ticks."""
-
-    class_index: Array
-    probs: Array
-    spent: Array
-    order: Array
-    acquired: Array
-    reason: Array
-
-
-def _evidence(values: Values, held: Array, new: Array, acquired: Array, modality: Array) -> Evidence:
-    present = held & values.present
-    return Evidence(
-        features=jnp.where(present, values.features, 0.0),
-        held=held,
-        present=present,
-        new=new,
-        acquired=acquired,
-        modality=jnp.asarray(modality, jnp.int32),
-    )
 
 
 def begin(policy: Policy, catalog: Catalog, limits: Limits, values: Values, *, known: Array = None) -> Case:
     """Opens a case, holding the free modalities and the [F] features `known` beforehand."""
-    count, reveals = catalog.num_modalities, jnp.asarray(catalog.reveals)
-    costless = jnp.asarray(catalog.prices.ticks) == 0
+    book, count, reveals = catalog.book, catalog.num_modalities, jnp.asarray(catalog.reveals)
+    costless = jnp.asarray(book.costless)
     given = jnp.zeros(count, bool) if known is None else ~jnp.any(reveals & ~known, axis=1)
 
-    def with_needs(modalities: Array, fees: Array) -> Array:
-        met = catalog.needed(jnp.concatenate([modalities | given, fees]), True)
+    def with_needs(modalities: Array) -> Array:
+        met = book.needed(jnp.concatenate([modalities | given, costless[count:]]), True)
         return modalities & jnp.all(met, axis=1)
 
-    free = with_needs(costless[:count] & ~limits.forbidden, costless[count:])
-    taken = with_needs(free & values.available, costless[count:])
+    free = with_needs(costless[:count] & ~limits.forbidden)
+    taken = with_needs(free & values.available)
     held = taken.astype(jnp.float32) @ reveals.astype(jnp.float32) > 0
     held = held if known is None else held | known
+    nothing, zero = jnp.full(catalog.max_steps, -1, jnp.int32), jnp.int32(0)
     return Case(
         state=policy.start(_evidence(values, held, held, taken | given, -1)),
         settled=jnp.concatenate([taken | given, costless[count:]]),
         ruled_out=limits.forbidden | (free & ~values.available & ~given),
         held=held,
-        spent=jnp.int32(0),
-        order=jnp.full(catalog.max_steps, -1, jnp.int32),
+        spent=zero,
+        order=nothing,
+        round=nothing,
+        queue=jnp.zeros(count, jnp.int32),
+        clock=Clock(rounds=zero, elapsed=zero, wait=zero, sent=jnp.bool_(False)),
         reason=jnp.int32(Reason.OPEN),
     )
 
 
-def make_offer(catalog: Catalog, limits: Limits, case: Case, index: Array) -> tuple[Offer, Array]:
-    """What is for sale after `index` purchases, and the `Reason` to give if nothing is legal."""
-    count, ticks = catalog.num_modalities, jnp.asarray(catalog.prices.ticks)
-    owed = ~catalog.needed(case.settled, True)
-    price = ticks[:count] + jnp.sum(catalog.needed(ticks, 0) * owed, axis=1, dtype=jnp.int32)
-    purchases = 1 + jnp.sum(owed & (catalog.needs < count), axis=1)
-
-    left = ~case.acquired & ~case.ruled_out & ~jnp.any(owed & catalog.needed(case.ruled_out, False), axis=1)
-    if catalog.overlapping:
-        unseen = jnp.asarray(catalog.reveals, jnp.float32) @ (~case.held).astype(jnp.float32)
-        left &= (unseen > 0) | limits.required
-    affordable = left & (price <= limits.budget - case.spent)
-    steps_left = catalog.max_steps - index
-    offer = Offer(
-        prices=catalog.prices.money(price),
-        own_prices=catalog.prices.money(ticks[:count]),
-        legal=affordable & (purchases <= steps_left),
-        money_left=jnp.where(
-            limits.budget == NO_BUDGET, jnp.inf, catalog.prices.money(limits.budget - case.spent)
-        ),
-        tradeoff=limits.tradeoff,
-        step=index,
-        steps_left=steps_left,
-    )
-    dead_end = jnp.where(
-        affordable.any(), Reason.MAX_STEPS, jnp.where(left.any(), Reason.BUDGET, Reason.NOTHING_LEFT)
-    )
-    return offer, dead_end.astype(jnp.int32)
-
-
-def _first_to_buy(catalog: Catalog, case: Case, goal: Array) -> Array:
-    """The goal's first missing prerequisite, or the goal itself."""
-    path = jnp.append(jnp.asarray(catalog.needs)[goal], goal)
-    missing = (path < catalog.num_modalities) & ~case.settled.at[path].get(mode="clip")
-    return path[jnp.argmax(missing)]
+def free_to_take(catalog: Catalog, limits: Limits, case: Case) -> Array:
+    """[M] what `begin` would have taken as well, had it been given the values."""
+    book = catalog.book
+    unheld = book.costless[: catalog.num_modalities] & ~case.acquired & ~limits.forbidden
+    return unheld & book.needed(case.settled, True).all(axis=1)
 
 
 def propose(policy: Policy, catalog: Catalog, limits: Limits, case: Case, index: Array) -> Proposal:
-    """Turns the policy's advice into the best legal purchase, or a stop."""
-    offer, dead_end = make_offer(catalog, limits, case, index)
+    """Turns the policy's advice into the best legal purchase, or a reason to order nothing more."""
+    terms = find_terms(catalog, limits, case, index)
+    offer = offer_on(terms, catalog, limits, case, index)
     advice = policy.advise(case.state, offer)
     required = offer.legal & limits.required
     obliged = required.any()
     wanted = offer.legal & (advice.scores > -jnp.inf)  # False for NaN too
-    goal = jnp.where(obliged, jnp.argmax(required), jnp.argmax(jnp.where(wanted, advice.scores, -jnp.inf)))
-    goal = goal.astype(jnp.int32)
+    goal = jnp.argmax(jnp.where(obliged, required, jnp.where(wanted, advice.scores, -jnp.inf)))
+    path = jnp.append(jnp.asarray(catalog.needs)[goal], goal).astype(jnp.int32)
+    modality = path[jnp.argmax(terms.ready.at[path].get(mode="fill", fill_value=False))]
 
-    confidence = jnp.where(obliged, -jnp.inf, jnp.max(jax.nn.softmax(advice.logits))).astype(jnp.float32)
+    in_round = limits.in_rounds & case.pending.any()
+    confidence = _confidence(policy, catalog, limits, case, offer, advice, ~obliged & ~in_round)
     overruled = obliged | limits.exhaust
     worth = jnp.where(overruled, jnp.inf, advice.worth).astype(jnp.float32)
-    unwilling = (advice.stop & ~overruled) | (worth < limits.tradeoff) | ~(obliged | wanted.any())
-    reason = jnp.where(
-        confidence >= limits.confidence,
-        Reason.CONFIDENT,
-        jnp.where(unwilling, Reason.NOT_WORTH_IT, Reason.OPEN),
+    unwilling = (advice.stop & ~overruled) | (worth < limits.tradeoff) | ~wanted.any()
+    unwilling |= in_round & _round_is_full(terms, limits, case, offer, advice, modality)
+    # Nothing else may take the money of a required modality that waits for its prerequisite.
+    unwilling |= jnp.any(
+        limits.required & ~case.acquired & catalog.book.needed(case.pending, False).any(axis=1)
     )
-    return Proposal(
-        modality=_first_to_buy(catalog, case, goal),
-        reason=jnp.where(offer.legal.any(), reason, dead_end).astype(jnp.int32),
-        confidence=confidence,
-        worth=worth,
+    failed = jnp.isnan(confidence) | (jnp.isnan(advice.worth) & ~wanted.any())
+
+    reason = jnp.where(unwilling & ~obliged, Reason.NOT_WORTH_IT, Reason.OPEN)
+    reason = jnp.where(confidence >= limits.confidence, Reason.CONFIDENT, reason)
+    reason = jnp.where(offer.legal.any(), jnp.where(failed, Reason.FAILED, reason), terms.dead_end)
+    return Proposal(modality=modality, reason=reason.astype(jnp.int32), confidence=confidence, worth=worth)
+
+
+def order(catalog: Catalog, limits: Limits, case: Case, proposal: Proposal) -> Case:
+    """Adds a proposed modality to the round. A refusal sends the round or, if it is empty, stops the case."""
+    chosen = jnp.arange(catalog.num_modalities) == proposal.modality
+    # A purchase with no delay goes ahead of the round, which is then planned afresh in its light.
+    instant = limits.in_rounds & (catalog.book.waits_given(case.settled)[proposal.modality] == 0)
+    queue = jnp.where(instant, chosen, case.queue + chosen * (case.queue.max() + 1))
+    going_on, waiting = proposal.reason == Reason.OPEN, case.pending.any()
+    return case.replace(
+        queue=jnp.where(going_on, queue, case.queue),
+        clock=case.clock.replace(sent=jnp.where(going_on, instant | ~limits.in_rounds, waiting)),
+        reason=jnp.where(waiting, case.reason, proposal.reason),
     )
 
 
-def decline(case: Case, modality: Array) -> Case:
-    """Records an attempt that brought nothing. It is not billed and takes no step."""
-    return case.replace(ruled_out=case.ruled_out | (jnp.arange(len(case.ruled_out)) == modality))
+def receive(
+    policy: Policy,
+    catalog: Catalog,
+    limits: Limits,
+    case: Case,
+    values: Values,
+    modality: Array,
+    index: Array,
+    *,
+    billed: Array = None,
+) -> Case:
+    """Takes a modality's result as purchase `index`, from 0, or rules it out if it is not `available`.
+
+    By default only a result is `billed`. One for a modality that was ruled out is late, and takes no time.
+    """
+    arrived = jnp.asarray(values.available)[modality]
+    declined = _account(catalog, limits, case, modality, index, False, False if billed is None else billed)
+    bought = _take(policy, catalog, limits, case, values, modality, index, True if billed is None else billed)
+    return select(arrived, bought, declined)
 
 
-def buy(policy: Policy, catalog: Catalog, case: Case, values: Values, modality: Array, index: Array) -> Case:
-    """Bills a proposed modality and its fees as purchase `index`, from 0, and shows it to the policy."""
-    ticks = jnp.asarray(catalog.prices.ticks)
-    items = jnp.append(jnp.asarray(catalog.needs)[modality], modality)
-    due = jnp.any(jnp.arange(len(ticks))[:, None] == items, axis=1) & ~case.settled
-    new = jnp.asarray(catalog.reveals)[modality] & ~case.held
-    case = case.replace(
-        settled=case.settled | due,
-        held=case.held | new,
-        spent=case.spent + jnp.sum(ticks * due, dtype=jnp.int32),
-        order=jnp.where(jnp.arange(catalog.max_steps) == index, modality, case.order),
-    )
-    evidence = _evidence(values, case.held, new, case.acquired, modality)
-    return case.replace(state=policy.observe(case.state, evidence, index + 1))
+def request(
+    policy: Policy, catalog: Catalog, limits: Limits, case: Case, index: Array
+) -> tuple[Case, Proposal]:
+    """Proposes and orders until a round is sent or the case stops. The proposal names what is due first."""
+    return _search(policy, catalog, limits, case, index, jnp.ones(catalog.num_modalities, bool))
 
 
 def step(
@@ -202,37 +132,15 @@ def step(
 ) -> tuple[Case, Proposal]:
     """Makes purchase number `index`, from 0, or stops the case. A stopped case comes back unchanged.
 
+    A round takes a step for each of its results, and the policy is not asked again until all are in.
+
     Returns:
         The case, and the last proposal. That carries the highest confidence and the lowest worth of all
         the step's attempts, since any of them could have stopped the case.
     """
-    # Choices carry no gradient. Saying so lets reverse mode pass by the loop of attempts.
-    chooser, shop, rules, state = jax.lax.stop_gradient((policy, catalog, limits, case.state))
-
-    def attempt(search: tuple[Array, Array, Proposal]) -> tuple[Array, Array, Proposal]:
-        _, ruled_out, earlier = search
-        trying = case.replace(state=state, ruled_out=ruled_out)
-        proposal = propose(chooser, shop, rules, trying, index)
-        declined = (proposal.reason == Reason.OPEN) & ~jnp.asarray(values.available)[proposal.modality]
-        proposal = proposal.replace(
-            confidence=jnp.maximum(proposal.confidence, earlier.confidence),
-            worth=jnp.minimum(proposal.worth, earlier.worth),
-        )
-        return declined, decline(trying, jnp.where(declined, proposal.modality, -1)).ruled_out, proposal
-
-    untried = Proposal(
-        modality=jnp.int32(0),
-        reason=case.reason,
-        confidence=jnp.float32(-jnp.inf),
-        worth=jnp.float32(jnp.inf),
-    )
-    _, ruled_out, proposal = jax.lax.while_loop(
-        lambda search: search[0], attempt, (case.reason == Reason.OPEN, case.ruled_out, untried)
-    )
-    case = case.replace(ruled_out=ruled_out, reason=proposal.reason)
-    bought = buy(policy, catalog, case, values, proposal.modality, index)
-    going_on = case.reason == Reason.OPEN
-    return jax.tree.map(lambda new, old: jnp.where(going_on, new, old), bought, case), proposal
+    case, proposal = _search(policy, catalog, limits, case, index, jnp.asarray(values.available))
+    bought = _take(policy, catalog, limits, case, values, proposal.modality, index, True)
+    return select(case.reason == Reason.OPEN, bought, case), proposal
 
 
 def rollout(
@@ -272,28 +180,157 @@ def rollout(
 
 
 def current_probs(policy: Policy, catalog: Catalog, limits: Limits, case: Case) -> Array:
-    """The [K] probabilities from `advise`, which are the ones that `confidence` tests."""
+    """The [K] probabilities that `confidence` tests."""
     offer, _ = make_offer(catalog, limits, case, case.purchases)
-    return jax.nn.softmax(policy.advise(case.state, offer).logits)
-
-
-def choose_class(probs: Array, error_costs: Array, positive: Array, threshold: Array) -> Array:
-    """The class of least expected cost, under [truth, prediction] `error_costs` and `Stop.positive`."""
-    risk = jnp.matmul(probs, error_costs, precision="highest")
-    is_positive = jnp.arange(len(probs)) == positive
-    named = (positive >= 0) & (probs[positive] >= threshold)
-    return jnp.where(named, positive, jnp.argmin(jnp.where(is_positive, jnp.inf, risk))).astype(jnp.int32)
+    logits = policy.advise(case.state, offer).logits
+    return catalog.target.shown(policy.classify(case.state, offer) if logits is None else logits)
 
 
 def finish(policy: Policy, catalog: Catalog, limits: Limits, case: Case, error_costs: Array) -> Outcome:
     """Classifies a case from what it holds, whether or not it has stopped."""
     offer, dead_end = make_offer(catalog, limits, case, case.purchases)
-    probs = jax.nn.softmax(policy.classify(case.state, offer))
+    target, prediction = catalog.target.with_error_costs(error_costs), policy.classify(case.state, offer)
+    can_go_on = offer.legal.any() | case.pending.any()
+    reason = jnp.where((case.reason == Reason.OPEN) & ~can_go_on, dead_end, case.reason)
+    guide = None if type(policy).classify is Policy.classify else policy.advise(case.state, offer).logits
     return Outcome(
-        class_index=choose_class(probs, error_costs, limits.positive, limits.threshold),
-        probs=probs,
+        **target.decide(prediction, limits),
+        stopped_at=None if guide is None else target.confidence(guide),
         spent=case.spent,
         order=case.order,
+        round=case.round,
+        elapsed=case.clock.elapsed + case.clock.wait,
         acquired=case.acquired,
-        reason=jnp.where((case.reason == Reason.OPEN) & ~offer.legal.any(), dead_end, case.reason),
+        reason=jnp.where(jnp.isnan(target.confidence(prediction)), Reason.FAILED.value, reason),
+    )
+
+
+def _evidence(values: Values, held: Array, new: Array, acquired: Array, modality: Array) -> Evidence:
+    present = held & values.present
+    return Evidence(
+        features=jnp.where(present, values.features, 0.0),
+        held=held,
+        present=present,
+        new=new,
+        acquired=acquired,
+        modality=jnp.asarray(modality, jnp.int32),
+    )
+
+
+def _confidence(
+    policy: Policy, catalog: Catalog, limits: Limits, case: Case, offer: Offer, advice: Advice, tested: Array
+) -> Array:
+    untested = jnp.float32(-jnp.inf)
+    if advice.logits is not None:
+        return jnp.where(tested, catalog.target.confidence(advice.logits), untested).astype(jnp.float32)
+
+    def classify(_: Any) -> tuple[Array, Array]:
+        return False, catalog.target.confidence(policy.classify(case.state, offer)).astype(jnp.float32)
+
+    # Under `vmap` a `cond` runs for every batch. A loop is skipped when no case of the batch needs it.
+    needed = tested & (limits.confidence < jnp.inf) & offer.legal.any()
+    return jax.lax.while_loop(lambda state: state[0], classify, (needed, jnp.where(tested, 0, untested)))[1]
+
+
+def _round_is_full(
+    terms: Terms, limits: Limits, case: Case, offer: Offer, advice: Advice, modality: Array
+) -> Array:
+    """Whether to leave this modality to a later round. It never is if no later round could hold it."""
+    time_after = limits.deadline - case.clock.elapsed - jnp.max(terms.wait * case.pending)
+    in_time = jnp.where(
+        limits.deadline == UNLIMITED, jnp.inf, time_after // jnp.maximum(terms.wait[modality], 1)
+    )
+    later = jnp.minimum(offer.rounds_left - 1, in_time)
+    if advice.wait is not None:
+        return advice.wait & (later > 0)
+    ordered = case.pending.sum()
+    steps_after = jnp.minimum(offer.steps_left - ordered, offer.legal.sum())
+    money_after = jnp.where(limits.budget == UNLIMITED, jnp.inf, limits.budget - case.spent - terms.reserved)
+    return (later > 0) & ((ordered * later >= steps_after) | (terms.reserved * later >= money_after))
+
+
+def _search(
+    policy: Policy, catalog: Catalog, limits: Limits, case: Case, index: Array, available: Array
+) -> tuple[Case, Proposal]:
+    """Goes on until the result that is due first is one of the [M] `available`, or the case has stopped."""
+    # Choices carry no gradient. Saying so lets reverse mode pass by this loop.
+    policy, catalog, limits, state = jax.lax.stop_gradient((policy, catalog, limits, case.state))
+
+    def first(case: Case) -> Array:
+        # A plain minimum is several times quicker than `argmin` on a CPU.
+        count = catalog.num_modalities
+        return jnp.min(jnp.where(case.pending, case.queue * count + jnp.arange(count), UNLIMITED)) % count
+
+    def unfinished(search: tuple[Case, Proposal]) -> Array:
+        case, proposal = search
+        return (case.reason == Reason.OPEN) & ~(case.clock.sent & available[proposal.modality])
+
+    def attempt(search: tuple[Case, Proposal]) -> tuple[Case, Proposal]:
+        case, earlier = search
+        case = select(
+            case.clock.sent, _account(catalog, limits, case, earlier.modality, index, False, False), case
+        )
+        proposal = propose(policy, catalog, limits, case.replace(state=state), index)
+        proposal = select(case.clock.sent, earlier, proposal)
+        case = select(case.clock.sent, case, order(catalog, limits, case, proposal))
+        return case, Proposal(
+            modality=first(case),
+            reason=case.reason,
+            confidence=jnp.maximum(proposal.confidence, earlier.confidence),
+            worth=jnp.minimum(proposal.worth, earlier.worth),
+        )
+
+    untried = Proposal(
+        modality=first(case), reason=case.reason, confidence=jnp.float32(-jnp.inf), worth=jnp.float32(jnp.inf)
+    )
+    found, proposal = jax.lax.while_loop(unfinished, attempt, (case.replace(state=None), untried))
+    return found.replace(state=case.state), proposal
+
+
+def _take(
+    policy: Policy,
+    catalog: Catalog,
+    limits: Limits,
+    case: Case,
+    values: Values,
+    modality: Array,
+    index: Array,
+    billed: Array,
+) -> Case:
+    """Accounts for a result that has arrived, and shows it to the policy."""
+    new = jnp.asarray(catalog.reveals)[modality] & ~case.held
+    case = _account(catalog, limits, case, modality, index, True, billed).replace(held=case.held | new)
+    evidence = _evidence(values, case.held, new, case.acquired, modality)
+    return case.replace(state=policy.observe(case.state, evidence, index + 1))
+
+
+def _account(
+    catalog: Catalog, limits: Limits, case: Case, modality: Array, index: Array, arrived: bool, billed: Array
+) -> Case:
+    """Takes a modality off the queue, and keeps the bill and the clock."""
+    book, clock = catalog.book, case.clock
+    is_it = jnp.arange(book.num_items) == modality
+    chosen, due = is_it[: catalog.num_modalities], book.due(case.settled, modality) & billed
+    settled = case.settled | jnp.where(is_it, arrived, due)
+    queue = jnp.where(chosen, 0, case.queue)
+    ended = ~limits.in_rounds | ~jnp.any(queue > 0)
+    # Outside rounds a declined attempt takes no time, and a late result has had its round already.
+    timed = jnp.where(limits.in_rounds, ~case.ruled_out[modality], arrived)
+    wait = jnp.maximum(clock.wait, book.waits_given(case.settled)[modality] * timed)
+    after = Clock(
+        rounds=clock.rounds + (wait > 0), elapsed=clock.elapsed + wait, wait=0 * wait, sent=jnp.bool_(False)
+    )
+    case = case.replace(
+        settled=jnp.where(ended, book.carried_over(settled), settled),
+        ruled_out=jnp.where(chosen, not arrived, case.ruled_out),
+        spent=case.spent + book.bill(due),
+        queue=queue,
+        clock=select(ended, after, clock.replace(wait=wait)),
+    )
+    if not arrived:
+        return case
+    slot = jnp.arange(catalog.max_steps) == index
+    return case.replace(
+        order=jnp.where(slot, modality, case.order),
+        round=jnp.where(slot & (wait > 0), clock.rounds, case.round),
     )

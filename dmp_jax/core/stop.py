@@ -7,9 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from dmp_jax.core.money import UNLIMITED
 from dmp_jax.core.node import Array, Node, static
 
-_RANGES = {"budget": np.inf, "confidence": 1.0, "tradeoff": np.inf, "threshold": 1.0}
+# The numeric settings of a `Stop`, and the most that each may be.
+AMOUNTS = {
+    "budget": np.inf,
+    "confidence": 1.0,
+    "tradeoff": np.inf,
+    "threshold": 1.0,
+    "rounds": np.inf,
+    "deadline": np.inf,
+    "refer_above": 1.0,
+}
 
 
 class Reason(enum.IntEnum):
@@ -27,6 +37,12 @@ class Reason(enum.IntEnum):
     """It made the most purchases that the model allows."""
     NOTHING_LEFT = 5
     """Everything is held, declined or forbidden."""
+    ROUNDS = 6
+    """It has had all its rounds."""
+    DEADLINE = 7
+    """Nothing more would arrive by the deadline."""
+    FAILED = 8
+    """The policy's numbers were NaN, so there is no answer. Outside `jit` this raises an error."""
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")
@@ -35,7 +51,8 @@ class Reason(enum.IntEnum):
 class Stop(Node):
     """When to stop buying, and how to decide. A limit left unset does not apply.
 
-    The numbers, and `exhaust`, may be arrays with one entry per row. Changing a setting compiles nothing.
+    The numbers, and `exhaust`, may be arrays with one entry per row. Changing a setting compiles nothing,
+    except that names are part of what your own `jit` compiles; `pursue` says how to avoid that.
 
     Attributes:
         budget: a hard cap on each case's bill.
@@ -47,6 +64,10 @@ class Stop(Node):
         forbid: modalities that are never bought.
         positive: a class that is named when its probability reaches `threshold`, and only then.
         threshold: see `positive`.
+        rounds: the most rounds. A round's purchases are ordered together, none knowing another's result.
+        deadline: the longest wait for an answer, in the unit of the price list's `delay`.
+        refer_above: refer a case to a person if the chance that its answer is wrong is above this. With
+            `positive`, refer it if that class's probability is above this and under `threshold`.
     """
 
     budget: Array = None
@@ -57,6 +78,9 @@ class Stop(Node):
     forbid: Any = static(default=())
     positive: Any = static(default=None)
     threshold: Array = None
+    rounds: Array = None
+    deadline: Array = None
+    refer_above: Array = None
 
     def __post_init__(self) -> None:
         for name in ("require", "forbid"):
@@ -64,7 +88,7 @@ class Stop(Node):
             several = [given] if isinstance(given, str | numbers.Integral) else given
             object.__setattr__(self, name, () if given is None else tuple(map(_plain, several)))
         object.__setattr__(self, "positive", _plain(self.positive))
-        for name in _RANGES:
+        for name in AMOUNTS:
             # JAX takes no Decimal, and a float is read back as its shortest decimal.
             if isinstance(value := getattr(self, name), Decimal):
                 object.__setattr__(self, name, float(value))
@@ -80,10 +104,12 @@ def check_range(name: str, value: Any) -> None:
         values = np.asarray(value, np.float64)
     except (TypeError, ValueError):
         raise ValueError(f"{name} is {value!r}, which is not a number") from None
-    wrong = ~((values >= 0) & (values <= _RANGES[name]))
+    wrong = ~((values >= 0) & (values <= AMOUNTS[name]))
     if wrong.any():
-        allowed = "0 or more" if np.isinf(_RANGES[name]) else "between 0 and 1"
+        allowed = "0 or more" if np.isinf(AMOUNTS[name]) else "between 0 and 1"
         raise ValueError(f"{name} is {values[wrong].flat[0]:g}; it must be {allowed}")
+    if name == "rounds" and (broken := values != np.floor(values)).any():
+        raise ValueError(f"rounds is {values[broken].flat[0]:g}; it must be a whole number")
 
 
 class Limits(Node):
@@ -94,6 +120,7 @@ class Limits(Node):
         required: [M].
         forbidden: [M].
         positive: a class index, or -1.
+        deadline: in whole ticks of the delays.
     """
 
     budget: Array
@@ -104,12 +131,20 @@ class Limits(Node):
     forbidden: Array
     positive: Array
     threshold: Array
+    rounds: Array = np.float32(np.inf)
+    deadline: Array = np.int32(UNLIMITED)
+    refer_above: Array = np.float32(np.inf)
+
+    @property
+    def in_rounds(self) -> Array:
+        """Whether purchases are ordered together. Otherwise each is its own round."""
+        return (self.rounds < np.inf) | (self.deadline < UNLIMITED)
 
     @classmethod
     def unlimited(cls, num_modalities: int) -> "Limits":
         """Limits that never stop a case."""
         return cls(
-            budget=np.int32(np.iinfo(np.int32).max),
+            budget=np.int32(UNLIMITED),
             confidence=np.float32(np.inf),
             tradeoff=np.float32(0),
             exhaust=np.False_,

@@ -18,6 +18,11 @@ class Trace(Node):
         order: [B, T] the modalities bought, then -1. Free ones are not in it.
         acquired: [B, M] the modalities held, free ones included.
         reason: [B] why each case stopped, as `Reason` codes.
+        round: [B, T] the round of each entry of `order`, from 0; -1 for padding and where there is no delay.
+        time: [B] the wait until the answer.
+        referred: [B] the cases to pass to a person. `label` still holds the best guess for them.
+        stopped_at: [B] the top probability that `Stop.confidence` last tested, if the policy stops by other
+            probabilities than it answers by; otherwise None.
         history: [B, T + 1, K] with `history=True`, the probabilities that guided the case at the start
             and after each step; otherwise None.
         classes: the labels, sorted.
@@ -30,6 +35,10 @@ class Trace(Node):
     order: Array
     acquired: Array
     reason: Array
+    round: Array = None
+    time: Array = None
+    referred: Array = None
+    stopped_at: Array = None
     history: Array = None
     classes: tuple[Any, ...] = static()
     names: tuple[str, ...] = static()
@@ -37,6 +46,7 @@ class Trace(Node):
     @property
     def label(self) -> np.ndarray:
         """[B] the predictions, as the user's own labels."""
+        check_answered(self.reason)
         return np.asarray(self.classes)[np.asarray(self.class_index)]
 
     @property
@@ -48,3 +58,12 @@ class Trace(Node):
     def why(self) -> np.ndarray:
         """[B] `reason` in words."""
         return np.array([str(reason) for reason in Reason])[np.asarray(self.reason)]
+
+
+def check_answered(reason: Array) -> None:
+    """Refuses to pass off numerical trouble as an answer."""
+    if (failed := np.asarray(reason) == Reason.FAILED).any():
+        raise FloatingPointError(
+            f"the model's scores are not finite for {failed.sum()} of {failed.size} cases, so they have no "
+            "answer; its parameters may hold NaN, in which case fit it again"
+        )

@@ -6,7 +6,8 @@ from dmp_jax.datasets.catalog import DATUM_WISE_SETS, DMP_SETS
 from dmp_jax.datasets.dataset import Dataset, Split
 from dmp_jax.datasets.files import DataNotFoundError
 from dmp_jax.datasets.grouping import group_by_information_gain
-from dmp_jax.datasets.loading import builder, load, scene_images
+from dmp_jax.datasets.loading import load, scene_images
+from dmp_jax.datasets.prepared import builder
 from dmp_jax.datasets.synthetic import cube, cube_nm, syn
 from dmp_jax.tables.sources import from_source
 

@@ -4,6 +4,7 @@ A builder's configurations, `seed_0` to `seed_29`, are the repeats of the paper'
 """
 
 import dataclasses
+import importlib.util
 import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -16,6 +17,8 @@ from dmp_jax.datasets.cache import Folder
 from dmp_jax.datasets.loading import load
 
 _PAPER_REPEATS = 30
+# TFDS installs ArrayRecord on Linux alone. It is preferred, as TFDS's Parquet reader cannot slice a split.
+_FILE_FORMAT = "array_record" if importlib.util.find_spec("array_record") else "parquet"
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,7 +37,7 @@ def repeat(seed: int) -> str | Repeat:
 
 
 class PaperBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Writes one of the catalogue's data sets as ArrayRecord files, which need no TensorFlow.
+    """Writes one of the catalogue's data sets as ArrayRecord or Parquet files, which need no TensorFlow.
 
     Args:
         source_dir: The `data_dir` of `load`. To TFDS, `data_dir` is where the prepared files go.
@@ -48,7 +51,7 @@ class PaperBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     def __init__(self, *, source_dir: Folder | None = None, cache_dir: Folder | None = None, **options: Any):
         self._folders = {"data_dir": source_dir, "cache_dir": cache_dir}
-        super().__init__(**options | {"file_format": options.get("file_format") or "array_record"})
+        super().__init__(**options | {"file_format": options.get("file_format") or _FILE_FORMAT})
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {

@@ -13,10 +13,12 @@ from tqdm.auto import tqdm
 
 __all__ = ["features", "learn_dictionary"]
 
+# A patch's side in pixels, as Coates, Lee and Ng recommend.
 PATCH = 6
 # Keep flat patches and weak directions from being blown up into noise; the first is in 0..255 units.
 _VARIANCE_FLOOR = 10.0
 _EIGENVALUE_FLOOR = 0.1
+# Every patch's distance to every centroid is held at once, so batches are small.
 _IMAGES_PER_BATCH = 20
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dmp_jax.datasets.grouping import group_by_information_gain
 from dmp_jax.tables.modalities import Modalities
 
+# The DMP paper does not give the number of groups; the work that it follows uses 7 or 8.
 _PAPER_GROUPS = 8
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from dmp_jax.datasets import cache
 from dmp_jax.datasets.bundled import BUNDLED
 
+# How many levels below `data_dir` are searched.
 _DEEPEST = 4
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+# A column is cut at its deciles to measure its information gain.
 _BINS = 10
 
 

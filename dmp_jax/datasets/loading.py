@@ -1,6 +1,4 @@
-"""From a data set's name to its arrays, or to its TFDS builder."""
-
-from __future__ import annotations
+"""From a data set's name to its arrays."""
 
 import contextlib
 import tarfile
@@ -8,7 +6,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +16,7 @@ from dmp_jax.datasets.dataset import Dataset
 from dmp_jax.datasets.files import DataNotFoundError
 from dmp_jax.tables.modalities import Modalities
 
-if TYPE_CHECKING:
-    from tensorflow_datasets.core import DatasetBuilder
-
+# Prices that are shares of a total are rounded to one part in this many.
 _SHARE_TICKS = 100_000
 
 
@@ -38,34 +33,11 @@ def load(name: str, *, data_dir: Folder | None = None, cache_dir: Folder | None 
         DataNotFoundError: The files are not in `data_dir`, or could not be downloaded.
     """
     entry = catalog.find(name)
-    paths = _locate(entry, data_dir, cache_dir)
+    paths = source_files(entry, data_dir, cache_dir)
     if paths[0].is_relative_to(BUNDLED):
         return _assemble(entry, _read(entry, paths))
     stored = f"{entry.reading_of or entry.name}-{cache.fingerprint(paths)}.npz"
     return _assemble(entry, cache.cached(cache.cache_folder(cache_dir) / stored, lambda: _read(entry, paths)))
-
-
-def builder(
-    name: str, *, seed: int = 0, data_dir: Folder | None = None, cache_dir: Folder | None = None
-) -> DatasetBuilder:
-    """The prepared TFDS builder of `load(name).split(seed)`, ready for `as_data_source`.
-
-    Its splits are "train", "validation" and "test". Its examples hold "features" and "label", and its
-    `info.metadata` holds "group", "costs", "names", "class_names", "subset", "comparable" and "note".
-    """
-    from dmp_jax.datasets import builders
-
-    entry = catalog.find(name)
-    prepared = builders.BUILDERS[entry.name](
-        config=builders.repeat(seed),
-        data_dir=cache.cache_folder(cache_dir)
-        / "tfds"
-        / cache.fingerprint(_locate(entry, data_dir, cache_dir)),
-        source_dir=data_dir,
-        cache_dir=cache_dir,
-    )
-    prepared.download_and_prepare()
-    return prepared
 
 
 def scene_images(
@@ -73,12 +45,13 @@ def scene_images(
 ) -> tuple[list[bytes], np.ndarray]:
     """The JPEG files behind `load("scene")`, row for row, and their labels: items for `scene.extractors`."""
     entry = catalog.find("scene")
-    paths = _locate(entry, data_dir, cache_dir)
+    paths = source_files(entry, data_dir, cache_dir)
     with _reading(entry, paths):
         return readers.corel_images(paths)
 
 
-def _locate(entry: catalog.Entry, data_dir: Folder | None, cache_dir: Folder | None) -> list[Path]:
+def source_files(entry: catalog.Entry, data_dir: Folder | None, cache_dir: Folder | None) -> list[Path]:
+    """The paths of a data set's files, which are downloaded first if there is no `data_dir`."""
     folder = None if data_dir is None else Path(data_dir).expanduser()
     if folder is not None and not folder.is_dir():
         raise DataNotFoundError(f"data_dir {folder} is not a folder. Name the folder that holds the files.")

@@ -27,8 +27,8 @@ __all__ = ["extractors", "measure", "modalities"]
 Item = bytes | str | os.PathLike[str]
 DECODE = "decode"
 _SMALLEST_SIDE = 65  # Coarseness compares two neighbouring windows of 32 pixels.
-_GREY_LEVELS = 16
-_IMAGES_PER_BATCH = 10
+_GREY_LEVELS = 16  # Of Haralick's co-occurrence matrix.
+_IMAGES_PER_BATCH = 10  # Decoded and timed together.
 
 
 def decode(items: Sequence[Item]) -> list[Image]:

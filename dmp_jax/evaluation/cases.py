@@ -8,27 +8,30 @@ from dmp_jax.core.node import Settings, take
 from dmp_jax.core.stop import Reason, Stop
 from dmp_jax.core.trace import Trace
 from dmp_jax.evaluation.replay import Answers
-from dmp_jax.evaluation.sample import Sample
 from dmp_jax.inference.batch import chunk_size
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.pursue import pursue
-from dmp_jax.tables.schema import take_rows
+from dmp_jax.training.sample import Sample
 
 _QUANTILES = {"A typical case": 0.5, "A cheap case": 0.1, "A dear case": 0.95}
 _MOST_VALUES = 3
 
 
 class Step(Settings):
-    """A purchase, what it showed, the bill so far, and then the probability of the case's final answer."""
+    """A purchase, what it showed, the fees that came with it, and then the bill and the answer's chance."""
 
     name: str
     result: str
+    fees: tuple[tuple[str, float], ...]
     bill: float
     probability: float
 
 
 class Example(Settings):
-    """One row's way to its answer. `prior` and `probability` are the answer's, first and last."""
+    """One row's way to its answer. `prior` and `probability` are the answer's, first and last.
+
+    `stopped_at` is as in `Trace`, for a case that stopped because it was sure enough.
+    """
 
     title: str
     steps: tuple[Step, ...]
@@ -38,6 +41,8 @@ class Example(Settings):
     truth: Any
     cost: float
     reason: Reason
+    referred: bool
+    stopped_at: float | None
 
 
 def pick_cases(
@@ -45,18 +50,23 @@ def pick_cases(
 ) -> tuple[Example, ...]:
     """Follows rows chosen by their bills, and one mistake, given their [n, 1] answers under `stop`."""
     by_cost = np.argsort(answers.cost[:, 0], kind="stable")
+    wrong = (answers.predicted[:, 0] != truth) & ~answers.referred[:, 0]
     titles: dict[int, str] = {}
-    if len(mistakes := by_cost[answers.predicted[by_cost, 0] != truth[by_cost]]):
-        titles[mistakes[len(mistakes) // 2]] = "A mistake"
-    typical = by_cost[len(by_cost) // 2]
+    typical = answers.cost[by_cost[len(by_cost) // 2], 0]
     for title, quantile in _QUANTILES.items():
-        row = by_cost[int(quantile * len(by_cost))]
-        if answers.cost[row, 0] != answers.cost[typical, 0] or row == typical:
-            titles.setdefault(row, title)
-    rows = sorted(titles, key=lambda row: [*_QUANTILES, "A mistake"].index(titles[row]))
+        cost = answers.cost[by_cost[int(quantile * len(by_cost))], 0]
+        if not titles or cost != typical:
+            # Of the rows with this bill, one that is not needed below.
+            alike = np.flatnonzero(answers.cost[:, 0] == cost)
+            titles.setdefault(alike[np.argmin((wrong | answers.referred[:, 0])[alike])], title)
+    for title, marked in (("A mistake", wrong), ("A referral", answers.referred[:, 0])):
+        if others := [row for row in by_cost[marked[by_cost]] if row not in titles]:
+            titles[others[len(others) // 2]] = title
+    rows = list(titles)
     # Padded to the chunk that is already compiled.
-    x = take_rows(test.x, np.resize(rows, chunk_size(len(test))))
-    traces, numbers = pursue(model, x, stop, history=True), model.schema.numbers(x)
+    shown = test[np.resize(rows, chunk_size(len(test)))]
+    traces = pursue(model, shown.x, stop, history=True, stakes=shown.stakes)
+    numbers = model.schema.numbers(shown.x)
     return tuple(
         _follow(model, take(traces, i), _results(model, numbers[i]), titles[row], classes[truth[row]])
         for i, row in enumerate(rows)
@@ -66,13 +76,21 @@ def pick_cases(
 def _follow(model: Model, trace: Trace, results: list[str], title: str, truth: Any) -> Example:
     order = [m for m in trace.order.tolist() if m >= 0]
     belief = trace.history[:, trace.class_index].tolist()
+    book, count = model.catalog.book, len(model.modalities)
+    paid = [
+        _paid(model, trace.order[None, :step], trace.round[None, :step]) for step in range(len(order) + 1)
+    ]
+    charges = np.diff(paid, axis=0)[:, count:] * book.prices.money(book.prices.ticks)[count:]
     return Example(
         title=title,
         steps=tuple(
             Step(
                 name=model.modalities.names[m],
                 result=results[m],
-                bill=model.modalities.price_of(order[: step + 1]),
+                fees=tuple(
+                    (n, c) for n, c in zip(model.modalities.fees, charges[step].tolist(), strict=True) if c
+                ),
+                bill=float(book.prices.money(book.bill(paid[step + 1]))),
                 probability=belief[step + 1],
             )
             for step, m in enumerate(order)
@@ -83,19 +101,23 @@ def _follow(model: Model, trace: Trace, results: list[str], title: str, truth: A
         truth=truth,
         cost=float(trace.cost),
         reason=Reason(int(trace.reason)),
+        referred=bool(trace.referred),
+        stopped_at=float(trace.stopped_at) if trace.stopped_at and trace.reason == Reason.CONFIDENT else None,
     )
+
+
+def _paid(model: Model, order: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """[I] how often each item is on the bill for these [1, t] purchases."""
+    book = model.catalog.book
+    items = book.items(np.isin(np.arange(book.num_modalities), order))
+    return book.payments(items[None], order, rounds)[0].astype(np.int32)
 
 
 def _results(model: Model, numbers: np.ndarray) -> list[str]:
     """What each modality shows of a row, as the model reads it."""
-    cells = []
-    for column, number in zip(model.schema.columns, numbers.tolist(), strict=True):
-        if np.isnan(number):
-            cells.append("missing")
-        elif column.categories is None:
-            cells.append(f"{number + column.offset:.{12 if column.offset else 6}g}")
-        else:
-            cells.append(column.categories[int(number)] if number >= 0 else "unknown")
+    cells = [
+        column.write(number) for column, number in zip(model.schema.columns, numbers.tolist(), strict=True)
+    ]
     return [
         ", ".join(cells[j] for j in members) if len(members) <= _MOST_VALUES else f"{len(members)} values"
         for members in model.schema.members

@@ -1,5 +1,6 @@
 """`cross_validate`: fits, calibrates and tests on different rows, several times over."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -7,25 +8,30 @@ from typing import Any
 import jax
 import numpy as np
 
-from dmp_jax.core.money import to_decimal
+from dmp_jax.core.aim import CAPS, Aim, with_keywords
 from dmp_jax.core.node import Array, concatenate
 from dmp_jax.core.stop import Stop
+from dmp_jax.evaluation.assembly import assemble
 from dmp_jax.evaluation.cases import pick_cases
 from dmp_jax.evaluation.fold import Fold
 from dmp_jax.evaluation.points import Demands, Grid, check_stop
 from dmp_jax.evaluation.result import Evaluation
-from dmp_jax.evaluation.sample import Sample, count_folds, held_out_rows
-from dmp_jax.evaluation.scoring import Scorer, assemble
-from dmp_jax.inference.limits import resolve
+from dmp_jax.evaluation.scope import Scope
+from dmp_jax.evaluation.scoring import Scorer
+from dmp_jax.evaluation.splits import count_folds, held_out_rows
 from dmp_jax.methods.baselines.prefixes import MAX_CLASSES as MOST_BASELINE_CLASSES
-from dmp_jax.tables.labels import class_index, class_indices, error_cost_matrix, find_classes, label_name
+from dmp_jax.methods.recipe import Recipe
+from dmp_jax.stopping.chooser import FewRowsWarning, with_class
+from dmp_jax.tables.labels import class_indices, error_cost_matrix, find_classes
 from dmp_jax.tables.modalities import Modalities
+from dmp_jax.training.sample import Sample
 from dmp_jax.training.splits import as_key
 from dmp_jax.training.task import Method
 
 # Each fold would repeat these. The evaluation's own warnings say what matters of them, once.
 _SAID_ONCE = (
-    ".*(not seen in training|too few to show|only by calling every case|never used|only validation rows)"
+    ".*(not seen in training|never used|only validation rows"
+    "|far outside the training|only one row has|are told apart|gives the label away)"
 )
 
 
@@ -35,6 +41,7 @@ def cross_validate(
     y: Any,
     modalities: Modalities | None = None,
     *,
+    aim: Aim | None = None,
     method: Method | None = None,
     groups: Any = None,
     folds: int | None = None,
@@ -43,6 +50,7 @@ def cross_validate(
     budget: float | None = None,
     sample_weight: Any = None,
     error_costs: Mapping[Any, float] | None = None,
+    stakes: Any = None,
     mean_cost: float | None = None,
     sensitivity: float | None = None,
     positive: Any = None,
@@ -50,16 +58,22 @@ def cross_validate(
     baseline: bool = True,
     curves: bool = True,
     progress: bool = True,
+    by: Any = None,
+    prevalence: float | None = None,
+    practice: Any = None,
+    decisions: Any = None,
+    currency: str | None = None,
 ) -> Evaluation:
-    """Estimates how `fit`, and then `calibrate`, will do on new cases.
+    """Estimates how `fit` will do on new cases.
 
-    Each split sets its test rows aside, fits on most of the rest, and calibrates on the remainder.
+    Each split sets its test rows aside, and does with the rest just what `fit` does.
 
     Args:
         key: a JAX key or a seed.
         x: all the rows, as in `fit`.
         y: their labels.
         modalities: as in `fit`.
+        aim: as in `fit`. Where a split cannot meet it, the nearest setting is judged, with a warning.
         method: as in `fit`.
         groups: [N] ids. Rows that share one stay on one side of every split, and are resampled together.
         folds: 1 holds out a fifth of the rows, 10,000 at most. The default is 5 folds for up to 3,000
@@ -69,76 +83,105 @@ def cross_validate(
         budget: as in `fit`.
         sample_weight: as in `fit`; it weights every figure too.
         error_costs: as in `fit`.
-        mean_cost: as in `calibrate`.
-        sensitivity: as in `calibrate`.
+        stakes: as in `fit`; they weight the error cost too.
+        mean_cost: short for that field of the aim, as are `budget`, `sensitivity` and `positive`.
+        sensitivity: see `mean_cost`.
         positive: the class to give sensitivity and specificity for.
-        stop: the setting to judge. `mean_cost` or `sensitivity` replaces its confidence and tradeoff.
-        baseline: also fit a fixed order with boosted trees on the same splits, for up to 200 classes.
+        stop: the setting to judge. An aim with demands replaces its confidence and tradeoff.
+        baseline: also fit the rivals on the same splits, for up to 200 classes: a fixed order with boosted
+            trees, a fixed panel with a logistic model, and a flowchart.
         curves: also judge other mean costs and budgets, and buying everything.
         progress: show a progress bar on standard error.
+        by: also give the figures for subgroups: names of columns of `x`, or `{name: values}`.
+        prevalence: the share of `positive` at which to give predictive values; by default that of these rows.
+        practice: the modalities that every case gets today. The model is compared with buying just those.
+        decisions: [N] the class that each row was given at the time, to compare with.
+        currency: a sign or name for amounts, such as "$" or "EUR".
     """
+    stop = Stop() if stop is None else stop
+    check_stop(stop)
+    if positive is None and getattr(aim, "positive", None) is None:
+        positive = stop.positive
+    aim = with_keywords(aim, budget=budget, mean_cost=mean_cost, sensitivity=sensitivity, positive=positive)
+    recipe = Recipe(
+        modalities=modalities,
+        method=method,
+        aim=aim,
+        stop=stop.replace(**{name: getattr(aim, name) for name in CAPS if getattr(stop, name) is None}),
+        max_steps=max_steps,
+        error_costs=error_costs,
+        progress=progress,
+    )
+    sample = Sample.of(x, y, sample_weight, stakes, groups=groups)
+    scope = Scope.of(
+        x, by=by, prevalence=prevalence, practice=practice, decisions=decisions, currency=currency
+    )
+    return judge_recipe(
+        key, recipe, sample, scope, folds=folds, repeats=repeats, baseline=baseline, curves=curves
+    )
+
+
+def judge_recipe(
+    key: Array,
+    recipe: Recipe,
+    sample: Sample,
+    scope: Scope,
+    *,
+    folds: int | None = None,
+    repeats: int = 1,
+    baseline: bool = True,
+    curves: bool = True,
+) -> Evaluation:
+    """`cross_validate`, for a recipe and rows that are already checked."""
     from tqdm import tqdm
 
-    sample = Sample.of(x, y, sample_weight, groups)
     classes = find_classes(sample.y)
-    costs = error_cost_matrix(error_costs, classes)
-    demands = _read_demands(stop, budget, mean_cost, sensitivity, positive, classes)
-    folds = count_folds(sample, folds, repeats)
+    costs = error_cost_matrix(recipe.error_costs, classes)
+    recipe = dataclasses.replace(recipe, aim=with_class(recipe.aim, classes), devices=None, checkpoint=None)
+    demands, folds = Demands(stop=recipe.stop, aim=recipe.aim), count_folds(sample, folds, repeats)
+    scope.check(classes, recipe.aim.positive)
+    if recipe.modalities is not None:
+        recipe.modalities.with_needs(scope.practice or ())
     split_key, fit_key = jax.random.split(as_key(key))
     splits = held_out_rows(split_key, sample, folds, repeats)
     baseline = baseline and len(classes) <= MOST_BASELINE_CLASSES
 
-    runs, baseline_runs = [], []
-    with warnings.catch_warnings():
+    runs, rival_runs = [], []
+    unmet: list[str] = []
+    with warnings.catch_warnings(action="ignore", category=FewRowsWarning):
         warnings.filterwarnings("ignore", _SAID_ONCE)
         for number, rows in enumerate(
-            tqdm(splits, "testing", unit="split", leave=False, disable=not progress)
+            tqdm(splits, "testing", unit="split", leave=False, disable=not recipe.progress)
         ):
-            fold = Fold(
-                jax.random.fold_in(fit_key, number), sample, rows, demands, classes, costs, label_name(y)
-            )
-            model = fold.fit(modalities, method=method, max_steps=max_steps, budget=budget)
-            resolve(model, demands.stop, 1)
+            fold = Fold(jax.random.fold_in(fit_key, number), recipe, sample, rows, classes, costs)
+            model = fold.model
             grid = Grid.of(model, demands.stop, curves)
-            chosen, run = fold.run(model, grid)
+            points, run = fold.run(grid)
             runs.append(run)
+            unmet += filter(None, [fold.unmet])
             if not number:
                 truth = class_indices(fold.test.y, classes)
-                cases = pick_cases(model, chosen, fold.test, run.chosen, truth, classes)
-            if baseline:
-                baseline_runs.append(fold.run_baseline(model, chosen, grid))
+                cases = pick_cases(model, fold.chosen, fold.test, run.chosen, truth, classes)
+            rival_runs.append(fold.run_rivals(grid) if baseline else {})
+            if scope.practice is not None:
+                rival_runs[-1]["practice"] = fold.run_practice(scope.practice)
+        # A rival may be too large for some splits only.
+        rivals = set.intersection(*map(set, rival_runs))
         tested = np.concatenate(splits)
+        missed = f"In {len(unmet)} of {len(splits)} splits the aim was out of reach"
         return assemble(
             model,
             sample,
             tested,
-            Scorer(sample, tested, classes, costs, demands.positive),
+            Scorer(sample, tested, model, classes, costs, demands),
             run=concatenate(runs),
-            baseline=concatenate(baseline_runs) if baseline else None,
+            rivals={name: concatenate([split[name] for split in rival_runs]) for name in rivals},
+            scope=scope,
             grid=grid,
             demands=demands,
             cases=cases,
             folds=folds,
             repeats=repeats,
+            points=points,
+            remarks=[f"{missed}, so the nearest setting was tested: {reason}." for reason in unmet[:1]],
         )
-
-
-def _read_demands(
-    stop: Stop | None, budget: Any, mean_cost: Any, sensitivity: Any, positive: Any, classes: tuple[Any, ...]
-) -> Demands:
-    """Checks what can be checked before the first fit."""
-    stop = Stop() if stop is None else stop
-    check_stop(stop)
-    positive = stop.positive if positive is None else positive
-    if sensitivity is not None:
-        if positive is None:
-            raise ValueError("sensitivity needs positive, the class that must be found")
-        sensitivity = float(to_decimal(sensitivity, "sensitivity"))
-        if not 0 < sensitivity <= 1:
-            raise ValueError(f"sensitivity is {sensitivity:g}; it must be above 0 and at most 1")
-    return Demands(
-        stop=stop.replace(budget=budget) if stop.budget is None else stop,
-        mean_cost=None if mean_cost is None else float(to_decimal(mean_cost, "mean_cost")),
-        sensitivity=sensitivity,
-        positive=None if positive is None else classes[class_index(positive, classes)],
-    )

@@ -4,8 +4,9 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node
 
-_RESAMPLES = 2000
-_MOST_BAGS = 2000
+# Enough for the ends of an interval to be steady to a few percent of its width.
+_RESAMPLES = _MOST_BAGS = 2000
+# The normal quantile of a 95% interval.
 _Z = 1.959964
 
 
@@ -26,6 +27,9 @@ class Scores(Node):
         error_cost: the mean of the `error_costs` incurred; the error, if none were given.
         sensitivity: the share of the positive class that was found; None without such a class.
         specificity: the share of the other cases that were not called positive.
+        referred: the share of cases referred to a person; None if the setting refers none. Errors are
+            counted among the rest, and a referred case is neither a miss nor a false alarm.
+        time: the mean wait; None unless there are delays, fees per round, or limits on rounds or time.
     """
 
     cost: Estimate
@@ -33,6 +37,8 @@ class Scores(Node):
     error_cost: Estimate
     sensitivity: Estimate | None = None
     specificity: Estimate | None = None
+    referred: Estimate | None = None
+    time: Estimate | None = None
 
 
 class Curve(Scores):
@@ -56,6 +62,7 @@ class Resampler:
 
     def __init__(self, rows: np.ndarray, units: np.ndarray, weights: np.ndarray) -> None:
         self._rows, self._weights = rows, weights
+        self.shares, self.num_rows = weights / weights.sum(), len(np.unique(rows))
         distinct, self._units = np.unique(units, return_inverse=True)
         rng = np.random.default_rng(0)
         # Random bags of units are independent too, and keep the resamples small however many rows there are.
@@ -64,7 +71,7 @@ class Resampler:
         self._draws = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(np.float64)
 
     def mean(self, values: np.ndarray, among: np.ndarray | bool = True) -> Estimate:
-        """The mean of each column of [n, P] values, over the answers marked in `among`."""
+        """The mean of each column of [n, P] values, over the answers marked in `among`, or weighted by it."""
         weights = self._weights * among
         sums = np.stack([np.bincount(self._bags, weights * column) for column in values.T], axis=1)
         totals = np.bincount(self._bags, weights)

@@ -1,101 +1,138 @@
-"""One split into training, validation and test rows, on which a method and the baseline are judged."""
+"""One split into test rows and the rest, on which a method and its rivals are judged."""
 
+import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
+from dmp_jax.core.aim import Aim
 from dmp_jax.core.node import Array
 from dmp_jax.core.stop import Stop
-from dmp_jax.evaluation.points import Chooser, Demands, Grid
-from dmp_jax.evaluation.replay import Answers, Replay, Run, can_hold_everything
-from dmp_jax.evaluation.sample import Sample
-from dmp_jax.inference.model import Model
-from dmp_jax.inference.pursue import pursue
+from dmp_jax.evaluation.points import Grid, Points, buying
+from dmp_jax.evaluation.replay import Answers, Replay, RivalRun, Run
 from dmp_jax.methods.baselines.fixed_order import FixedOrder
-from dmp_jax.methods.fit import fit
+from dmp_jax.methods.baselines.fixed_panel import MOST_FEATURES, FixedPanel
+from dmp_jax.methods.flowchart import Flowchart
+from dmp_jax.methods.recipe import Recipe
+from dmp_jax.stopping.chooser import Chooser
+from dmp_jax.stopping.frontier import UnmetAim
 from dmp_jax.tables.labels import class_indices
 from dmp_jax.tables.modalities import Modalities
+from dmp_jax.training.sample import Sample
+from dmp_jax.training.task import Method
+
+# Besides the model's own money, this share of it is tried.
+_CHEAP_SHARE = 0.25
 
 
 class Fold:
-    """Sets the `test` rows of a sample aside. `classes` and the error `costs` are the whole sample's."""
+    """Follows a recipe on all but the `test` rows. `classes` and the error `costs` are the whole sample's.
+
+    Attributes:
+        unmet: why the aim could not be met, if the nearest setting is judged in its place.
+    """
 
     def __init__(
         self,
         key: Array,
+        recipe: Recipe,
         sample: Sample,
         test: np.ndarray,
-        demands: Demands,
         classes: tuple[Any, ...],
         costs: np.ndarray,
-        label_name: Any,
     ) -> None:
-        split_key, self._key = jax.random.split(key)
-        self._demands, self._classes, self._costs, self._label_name = demands, classes, costs, label_name
-        self.test = sample[test]
-        self._train, self._validation = sample[np.setdiff1d(np.arange(len(sample)), test)].split(split_key)
-        if demands.sensitivity is not None and demands.positive not in self._validation.y.tolist():
+        self.test, self._rest = sample[test], sample[np.setdiff1d(np.arange(len(sample)), test)]
+        aim, self._key, self._classes = recipe.aim, key, classes
+        if aim.sensitivity is not None and np.sum(self._rest.y == aim.positive) < 2:
             raise ValueError(
-                f"there are too few cases of {demands.positive!r} to fit, set a sensitivity and test it on "
+                f"there are too few cases of {aim.positive!r} to fit, set a sensitivity and test it on "
                 "different ones; add cases, or leave sensitivity out"
             )
-
-    def fit(self, modalities: Modalities | None, **options: Any) -> Model:
-        import pandas as pd
-
-        train, validation, classes, costs = self._train, self._validation, self._classes, self._costs
-        # A rare class may lie wholly in the test rows, and `fit` refuses costs for a class it has not seen.
-        seen = set(class_indices(np.concatenate([train.y, validation.y]), classes).tolist())
+        # A rare class may lie wholly in the test rows, and `fit` refuses to hear of a class it has not seen.
+        seen = set(class_indices(self._rest.y, classes).tolist())
         priced = [(i, j) for i, j in np.argwhere(costs != 1 - np.eye(len(costs))).tolist() if {i, j} <= seen]
-        return fit(
-            self._key,
-            train.x,
-            pd.Series(train.y, name=self._label_name),
-            modalities,
-            validation=(validation.x, validation.y, validation.weights),
-            sample_weight=train.weights,
+        self._recipe = dataclasses.replace(
+            recipe,
+            aim=aim if aim.positive in [classes[k] for k in seen] else aim.replace(positive=None),
             error_costs={(classes[i], classes[j]): costs[i, j] for i, j in priced},
             progress=False,
-            **options,
+        )
+        self._chooser = self._recipe.learn(key, self._rest)
+        self.model = self._chooser.model
+        self.chosen, self.unmet = (
+            self._chooser.nearest(self._recipe.aim) if recipe.chooses else (recipe.stop, None)
         )
 
-    def run(self, model: Model, grid: Grid) -> tuple[Stop, Run]:
-        """The chosen setting, and the test rows' answers."""
-        chooser = Chooser(model, self._validation, self._demands)
-        chosen = chooser.demanded()
-        return chosen, self._replay(model, chooser, chosen, grid)
+    def run(self, grid: Grid) -> tuple[Points, Run]:
+        """The settings, and the test rows' answers."""
+        points = Points.of(self._chooser, self._recipe.aim, self.chosen, grid)
+        return points, self._replay(self._chooser, points)
 
-    def run_baseline(self, model: Model, chosen: Stop, grid: Grid) -> Run:
-        """Holds the baseline to the mean cost that was asked for, or else to what `model` spends."""
-        validation, allowance = self._validation, self._demands.mean_cost
-        if allowance is None:
-            allowance = np.average(pursue(model, validation.x, chosen).cost, weights=validation.weights)
-        peer = self._fit_baseline(
-            model.modalities, max_steps=model.catalog.max_steps, budget=model.stop.budget
+    def run_practice(self, panel: tuple[Any, ...]) -> RivalRun:
+        return RivalRun(
+            run=self._replay(self._chooser, Points(chosen=buying(self._chooser, self._aim, panel)))
         )
-        chooser = Chooser(peer, validation, self._demands)
-        run = self._replay(peer, chooser, chooser.for_mean_cost(allowance), grid)
+
+    def run_rivals(self, grid: Grid) -> dict[str, RivalRun]:
+        """Each is held to the mean cost that was asked for, or else to what the model spends."""
+        aim, model = self._aim, self.model
+        limit = aim.mean_cost
+        if limit is None or aim.seeks_cheapest:
+            limit = self._chooser.mean_bill(self.chosen)
+        less = max(_CHEAP_SHARE * limit, model.modalities.price_of(self._recipe.stop.require))
+        runs = {"fixed order": self._run_baseline(grid, limit)}
+        runs["cheap setting"] = self._run_rival(self._chooser, less)
+        if model.catalog.num_features <= MOST_FEATURES:
+            panel = self._learn(FixedPanel())
+            runs |= {"cheap panel": self._run_rival(panel, less), "panel": self._run_rival(panel, limit)}
+        if len(model.classes) <= Flowchart().max_leaves:
+            runs["flowchart"] = self._run_rival(self._learn(Flowchart()), limit)
+        return runs
+
+    def _run_rival(self, peer: Chooser, mean_cost: float) -> RivalRun:
+        run = self._replay(peer, Points(chosen=self._held_to(peer, mean_cost)))
+        return RivalRun(run=run, limit=np.array([mean_cost]))
+
+    def _run_baseline(self, grid: Grid, mean_cost: float) -> RivalRun:
+        """The fixed order, which alone is followed along the curves too."""
+        peer = self._learn(FixedOrder())
+        points = Points.of(peer, self._aim, self._held_to(peer, mean_cost), grid)
+        run = self._replay(peer, points.replace(by_rounds=(), without=()))
         if len(grid.budgets) and run.everything is None:
-            return run.replace(everything=self._trees_on_everything(model))
-        return run
+            run = run.replace(everything=self._trees_on_everything())
+        return RivalRun(run=run, limit=np.array([mean_cost]))
 
-    def _fit_baseline(self, modalities: Modalities, **options: Any) -> Model:
-        return self.fit(modalities, method=FixedOrder(), **options)
+    @property
+    def _aim(self) -> Aim:
+        return self._recipe.aim
 
-    def _trees_on_everything(self, model: Model) -> Answers:
-        """The baseline on a price list that sells all the columns as one, free of any budget."""
-        columns = [column for columns in model.modalities.columns for column in columns]
+    def _learn(self, method: Method) -> Chooser:
+        return dataclasses.replace(self._recipe, method=method).learn(self._key, self._rest)
+
+    def _held_to(self, peer: Chooser, mean_cost: float) -> Stop:
+        """The setting that does best for this money."""
+        aim = self._aim if self._aim.refer else self._aim.replace(error=None, specificity=None)
+        aim = aim.replace(mean_cost=mean_cost, assurance=aim.assurance if self._aim.has_demands else None)
+        try:
+            return peer.nearest(aim)[0]
+        except UnmetAim:
+            # Fees that are charged per round can put even the required tests above this money.
+            return peer.with_threshold(peer.base.replace(confidence=0.0), aim)
+
+    def _replay(self, peer: Chooser, points: Points) -> Run:
+        return Replay(peer.model, self.test, self._classes, self._aim.positive).run(points)
+
+    def _trees_on_everything(self) -> Answers:
+        """The baseline on a price list that sells all the columns as one, free of any limit."""
+        columns = [column for columns in self.model.modalities.columns for column in columns]
         bundle = {"name": "everything", "cost": 1, "columns": columns, "if_missing": "billed"}
-        peer = self._fit_baseline(Modalities.from_rows([bundle]))
-        stop = Chooser(peer, self._validation, self._demands).for_everything()
-        answers = Replay(peer, self.test.x, self._classes).answers([stop])
-        return answers.replace(cost=Replay(model, self.test.x, self._classes).full_bills()[:, None])
-
-    def _replay(self, model: Model, chooser: Chooser, chosen: Stop, grid: Grid) -> Run:
-        return Replay(model, self.test.x, self._classes).run(
-            chosen,
-            [chooser.for_mean_cost(cost) for cost in grid.mean_costs],
-            chooser.for_budgets(grid.budgets),
-            chooser.for_everything() if len(grid.budgets) and can_hold_everything(model) else None,
-        )
+        stop, aim = self._recipe.stop, self._recipe.aim
+        peer: Chooser = Recipe(
+            modalities=Modalities.from_rows([bundle]),
+            method=FixedOrder(),
+            aim=Aim(sensitivity=aim.sensitivity, positive=aim.positive),
+            stop=Stop(positive=stop.positive, threshold=stop.threshold),
+            error_costs=self._recipe.error_costs,
+        ).learn(self._key, self._rest)
+        answers = Replay(peer.model, self.test, self._classes).answers([buying(peer, aim)])
+        return answers.replace(cost=Replay(self.model, self.test, self._classes).full_bills()[:, None])

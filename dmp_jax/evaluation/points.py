@@ -1,30 +1,32 @@
 """The operating points that are judged. None is chosen with the labels of the rows that judge it."""
 
+import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from dmp_jax.core.aim import Aim
 from dmp_jax.core.money import to_decimal
 from dmp_jax.core.node import Array, Node, static
-from dmp_jax.core.stop import Stop
-from dmp_jax.evaluation.calibration import Frontier, threshold_for
-from dmp_jax.evaluation.sample import Sample
-from dmp_jax.inference.model import Model, fair_on
-from dmp_jax.inference.pursue import pursue
-from dmp_jax.tables.labels import class_index, class_indices
-from dmp_jax.tables.schema import take_rows
+from dmp_jax.core.stop import AMOUNTS, Stop
+from dmp_jax.inference.limits import resolve
+from dmp_jax.inference.model import Model
+from dmp_jax.stopping.chooser import Chooser
 
-_POINTS = 15
-_WIDEST_RATIO = 1000
+# The points on a curve, and the most that the last may cost in multiples of the first.
+_POINTS, _WIDEST_RATIO = 15, 1000
+# The limits on rounds that are compared.
+_ROUNDS = (1, 2, 3, 4)
+# Each modality that is left out takes a pass over the rows.
+_MOST_TO_LEAVE_OUT = 50
 
 
 class Demands(Node):
-    """What the user asked of the model: a `Stop` to keep to, and the arguments of `calibrate`."""
+    """What the user asked of the model: a `Stop` to keep to, and an aim."""
 
     stop: Stop
-    mean_cost: float | None = None
-    sensitivity: float | None = None
-    positive: Any = static(default=None)
+    aim: Aim = static()
 
 
 class Grid(Node):
@@ -57,52 +59,95 @@ class Grid(Node):
         )
 
 
-class Chooser:
-    """Turns limits into `Stop`s for one model, calibrating on rows that it was not trained on."""
+class Points(Node):
+    """The settings of one model that are judged. Only `chosen` refers cases.
 
-    def __init__(self, model: Model, validation: Sample, demands: Demands) -> None:
-        self._model, self._rows, self._demands = model, validation, demands
-        self._base = demands.stop.replace(confidence=None, tradeoff=None)
-        self._frontier: Frontier | None = None
+    Attributes:
+        everything: None if the model cannot fairly be given every result.
+        by_rounds: `chosen` under each limit on rounds, if waiting matters.
+        without: `chosen` with each modality in turn forbidden, if there are few and it refers no case.
+    """
 
-    def demanded(self) -> Stop:
-        """The `Stop` that the user would save."""
-        demands = self._demands
-        if demands.mean_cost is None and demands.sensitivity is None:
-            return demands.stop
-        return self.for_mean_cost(demands.mean_cost)
+    chosen: Stop
+    by_mean_cost: tuple[Stop, ...] = ()
+    by_budget: tuple[Stop, ...] = ()
+    everything: Stop | None = None
+    by_rounds: tuple[Stop, ...] = ()
+    without: tuple[Stop, ...] = ()
 
-    def for_mean_cost(self, mean_cost: float | None) -> Stop:
-        rows, demands = self._rows, self._demands
-        self._frontier = self._frontier or Frontier(self._model, rows.x, rows.y, self._base, rows.weights)
-        if demands.sensitivity is None:
-            return self._frontier.lowest_error(mean_cost)
-        return self._frontier.most_specific(demands.sensitivity, demands.positive, mean_cost)
+    @classmethod
+    def of(cls, chooser: Chooser, aim: Aim, chosen: Stop, grid: Grid) -> "Points":
+        """Along the curves each point is the best for its money, at the aim's sensitivity if it has one."""
+        model = chooser.model
+        if not len(grid.budgets):
+            return cls(chosen=chosen)
+        aim = Aim(metric=aim.metric, sensitivity=aim.sensitivity, positive=aim.positive)
+        return cls(
+            chosen=chosen,
+            by_mean_cost=tuple(chooser.choose(aim.replace(mean_cost=cost)) for cost in grid.mean_costs),
+            by_budget=tuple(
+                chooser.with_threshold(chooser.base.replace(budget=budget), aim)
+                for budget in grid.budgets.tolist()
+            ),
+            everything=buying(chooser, aim) if can_hold_everything(model) else None,
+            by_rounds=_by_rounds(model, answering_all(chosen)) if waits_matter(model, chosen) else (),
+            without=_without_each(model, chosen),
+        )
 
-    def for_budgets(self, budgets: np.ndarray) -> list[Stop]:
-        return self._with_thresholds(self._base, budgets.tolist())
 
-    def for_everything(self) -> Stop:
-        modalities = self._model.modalities
-        base = self._base.replace(require=range(len(modalities)), forbid=())
-        return self._with_thresholds(base, [modalities.total])[0]
+def buying(chooser: Chooser, aim: Aim, panel: Iterable[Any] | None = None) -> Stop:
+    """Buys just this panel, or everything. It orders as much at once as can be, to pay the fewest fees."""
+    modalities = chooser.model.modalities
+    count = len(modalities)
+    wanted = modalities.with_needs(range(count) if panel is None else panel)
+    stop = chooser.base.replace(
+        require=[m for m in wanted if m < count],
+        forbid=np.setdiff1d(np.flatnonzero(~modalities.book.free), wanted).tolist(),
+        budget=None,
+        rounds=count if waits_matter(chooser.model, chooser.base) else None,
+        deadline=None,
+    )
+    return chooser.with_threshold(stop, aim)
 
-    def _with_thresholds(self, base: Stop, budgets: list[float]) -> list[Stop]:
-        """`base` under each budget. A demanded sensitivity needs its own threshold for each."""
-        stops = [base.replace(budget=budget) for budget in budgets]
-        sensitivity, positive = self._demands.sensitivity, self._demands.positive
-        if sensitivity is None or not stops:
-            return stops
-        model, rows = self._model, self._rows
-        model = fair_on(model, rows.x)
-        index = class_index(positive, model.classes)
-        ill = class_indices(rows.y, model.classes) == index
-        x = take_rows(rows.x, np.tile(np.arange(len(rows)), len(budgets)))
-        probs = pursue(model, x, base.replace(budget=np.repeat(budgets, len(rows)))).probs[:, index]
-        return [
-            stop.replace(positive=positive, threshold=threshold_for(sensitivity, row, ill, rows.weights))
-            for stop, row in zip(stops, probs.reshape(len(stops), -1).astype(np.float64), strict=True)
-        ]
+
+def can_hold_everything(model: Model) -> bool:
+    """Whether the model was made for cases that buy it all. If not, it is no fair guide to doing so."""
+    unbounded = model.stop.budget is None or model.stop.budget >= model.modalities.total
+    return unbounded and model.catalog.max_steps == len(model.modalities)
+
+
+def waits_matter(model: Model, stop: Stop) -> bool:
+    return model.catalog.timing is not None or stop.rounds is not None or stop.deadline is not None
+
+
+def answering_all(stop: Stop) -> Stop:
+    """`stop` with no referral. Those that it would refer as possibly positive are called positive."""
+    if stop.refer_above is not None and stop.threshold is not None:
+        stop = stop.replace(threshold=min(stop.threshold, stop.refer_above))
+    return stop.replace(refer_above=None)
+
+
+def _by_rounds(model: Model, chosen: Stop) -> tuple[Stop, ...]:
+    stops = []
+    for rounds in (*(count for count in _ROUNDS if count < model.catalog.max_steps), None):
+        # The required modalities may need more rounds.
+        with contextlib.suppress(ValueError):
+            resolve(model, stop := chosen.replace(rounds=rounds), 1)
+            stops.append(stop)
+    return tuple(stops)
+
+
+def _without_each(model: Model, chosen: Stop) -> tuple[Stop, ...]:
+    modalities = model.modalities
+    if len(modalities) > _MOST_TO_LEAVE_OUT or chosen.refer_above is not None:
+        return ()
+    return tuple(
+        chosen.replace(
+            forbid=(*chosen.forbid, m),
+            require=[name for name in chosen.require if m not in modalities.with_needs([name])],
+        )
+        for m in range(len(modalities))
+    )
 
 
 def explicit(stop: Stop, model: Model) -> Stop:
@@ -114,6 +159,8 @@ def explicit(stop: Stop, model: Model) -> Stop:
         stop = stop.replace(confidence=1.0)
     if stop.tradeoff is None and saved.tradeoff is not None:
         stop = stop.replace(tradeoff=0.0)
+    if stop.refer_above is None and saved.refer_above is not None:
+        stop = stop.replace(refer_above=1.0)
     return stop
 
 
@@ -121,6 +168,6 @@ def check_stop(stop: Any) -> None:
     """Refuses what cannot be one operating point."""
     if not isinstance(stop, Stop):
         raise ValueError(f"stop must be a Stop, such as Stop(budget=10), not {stop!r}")
-    for name in ("budget", "confidence", "tradeoff", "exhaust", "threshold"):
+    for name in (*AMOUNTS, "exhaust"):
         if np.ndim(getattr(stop, name)):
             raise ValueError(f"the Stop has a {name} for each row; an evaluation needs one for all rows")

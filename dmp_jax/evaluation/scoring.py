@@ -1,52 +1,102 @@
-"""From the answers on test rows to an `Evaluation`."""
+"""From the answers on test rows to figures with intervals."""
 
 from typing import Any
 
 import jax
 import numpy as np
 
-from dmp_jax.core.node import take
-from dmp_jax.evaluation.cases import Example
-from dmp_jax.evaluation.cautions import Evidence, cautions
+from dmp_jax.core.node import Array, take
+from dmp_jax.evaluation.diagnostics import Diagnostics, called_at, diagnose
 from dmp_jax.evaluation.estimates import Curve, Estimate, Resampler, Scores
-from dmp_jax.evaluation.points import Demands, Grid
-from dmp_jax.evaluation.replay import Answers, Replay, Run
-from dmp_jax.evaluation.result import Details, Evaluation, Lead, Performance, Protocol
-from dmp_jax.evaluation.sample import Sample
+from dmp_jax.evaluation.findings import Lead, Performance, Rival, Subgroup
+from dmp_jax.evaluation.points import Demands, Grid, waits_matter
+from dmp_jax.evaluation.replay import Answers, Run
 from dmp_jax.inference.model import Model
 from dmp_jax.tables.labels import class_index, class_indices
+from dmp_jax.training.sample import Sample
 
 
 class Scorer:
     """Scores answers to the `tested` rows of a sample, among which a row may come several times."""
 
     def __init__(
-        self, sample: Sample, tested: np.ndarray, classes: tuple[Any, ...], costs: np.ndarray, positive: Any
+        self,
+        sample: Sample,
+        tested: np.ndarray,
+        model: Model,
+        classes: tuple[Any, ...],
+        costs: Array,
+        demands: Demands,
     ) -> None:
+        stop, positive = demands.stop, demands.aim.positive
         self.classes, self.costs = classes, np.asarray(costs, np.float64)
         self.truth = class_indices(sample.y, classes)[tested]
+        self.stakes = np.ones(len(tested))
+        if sample.stakes is not None:
+            self.stakes = sample.stakes[tested] / (np.average(sample.stakes, weights=sample.weights) or 1)
+        self.prices_errors = sample.stakes is not None or not np.array_equal(costs, 1 - np.eye(len(costs)))
+        self.refers, self._timed = (
+            demands.aim.refer or stop.refer_above is not None,
+            waits_matter(model, stop),
+        )
         # A row counts once, however many repeats tested it.
         self.weights = sample.weights[tested] / np.bincount(tested)[tested]
         self.positive = None if positive is None else class_index(positive, classes)
+        self._ill, self._sensitivity = self.truth == self.positive, demands.aim.sensitivity
         self.resampler = Resampler(tested, sample.units[tested], self.weights)
 
     def performance(self, run: Run, grid: Grid) -> Performance:
         return Performance(
-            **vars(self._single(run.chosen)),
-            by_mean_cost=self._curve(run.by_mean_cost, grid.mean_costs),
-            by_budget=self._curve(run.by_budget, grid.budgets),
+            **vars(self._single(run.chosen, self.refers)),
+            by_mean_cost=self.curve(run.by_mean_cost, grid.mean_costs),
+            by_budget=self.curve(run.by_budget, grid.budgets),
             everything=None if run.everything is None else self._single(run.everything),
         )
 
     def lead(self, run: Run, baseline: Run) -> Lead:
         return Lead(
-            chosen=take(self._between(run.chosen, baseline.chosen), 0),
             by_mean_cost=self._between(run.by_mean_cost, baseline.by_mean_cost),
             by_budget=self._between(run.by_budget, baseline.by_budget),
         )
 
+    def rival(self, ours: Answers, theirs: Answers, *, is_fixed: bool = False, **about: Any) -> Rival:
+        """Compares like with like. A rival that `is_fixed` has no threshold, so the model takes its own."""
+        scores, ill, sensitivity = self._single(theirs, self.refers), self._ill, self._sensitivity
+        if is_fixed and scores.sensitivity is not None:
+            sensitivity = scores.sensitivity.value
+        among: np.ndarray | bool = True
+        if self.refers and not is_fixed:
+            measure, losses = "referrals", [1.0 * side.referred for side in (ours, theirs)]
+        elif sensitivity is not None and 0 < ill.sum() < len(ill):
+            measure, among = "false alarms", ~ill
+            losses = [
+                called_at(sensitivity, s.risk[:, 0], self.weights * ill)[:, None] for s in (ours, theirs)
+            ]
+        else:
+            measure = "error cost" if self.prices_errors else "error"
+            losses = [self._loss(ours), self._loss(theirs)]
+        return Rival(
+            **vars(scores),
+            **about,
+            measure=measure,
+            at_sensitivity=sensitivity if measure == "false alarms" else None,
+            loss=float(self.resampler.mean(losses[1], among).value[0]),
+            lead=take(self.resampler.mean(losses[1] - losses[0], among), 0),
+        )
+
+    def diagnostics(self, chosen: Answers, prevalence: float | None) -> Diagnostics | None:
+        named, answered = chosen.predicted[:, 0] == self.positive, ~chosen.referred[:, 0]
+        verdicts = named & answered, ~named & answered
+        return diagnose(self.resampler, chosen.risk[:, 0], self._ill, verdicts, prevalence)
+
+    def subgroup(self, chosen: Answers, among: np.ndarray, **about: Any) -> Subgroup:
+        return Subgroup(**vars(self._single(chosen, self.refers, among)), **about)
+
+    def each(self, answers: Answers) -> Scores | None:
+        return self._scores(answers) if answers.cost.size else None
+
     def lead_over_everything(self, run: Run, baseline: Run | None) -> Estimate | None:
-        rivals = [side.everything for side in (run, baseline) if side and side.everything]
+        rivals = [side.everything for side in (run, baseline) if side and side.everything and not self.refers]
         leads = [take(self._between(run.chosen, rival), 0) for rival in rivals]
         return min(leads, key=lambda lead: lead.value, default=None)
 
@@ -54,93 +104,36 @@ class Scorer:
         return self.resampler.mean(self._loss(theirs) - self._loss(ours)) if ours.cost.size else None
 
     def _loss(self, answers: Answers) -> np.ndarray:
-        return self.costs[self.truth[:, None], answers.predicted]
+        return self.costs[self.truth[:, None], answers.predicted] * self.stakes[:, None]
 
-    def _single(self, answers: Answers) -> Scores:
-        return jax.tree.map(lambda column: float(column[0]), self._scores(answers))
+    def _single(self, answers: Answers, refers: bool = False, among: np.ndarray | bool = True) -> Scores:
+        return jax.tree.map(lambda column: float(column[0]), self._scores(answers, refers, among))
 
-    def _curve(self, answers: Answers, limits: np.ndarray) -> Curve | None:
+    def curve(self, answers: Answers, limits: np.ndarray) -> Curve | None:
         return Curve(**vars(self._scores(answers)), limit=limits) if len(limits) else None
 
-    def _scores(self, answers: Answers) -> Scores:
+    def _scores(self, answers: Answers, refers: bool = False, among: np.ndarray | bool = True) -> Scores:
         share, mean = self.resampler.share, self.resampler.mean
-        error = share(answers.predicted != self.truth[:, None])
+        counted = answered(answers, among) if refers else among
+        error = share(answers.predicted != self.truth[:, None], counted)
         assert error is not None
-        loss = mean(self._loss(answers)) if prices_errors(self.costs) else error
-        scores = Scores(cost=mean(answers.cost), error=error, error_cost=loss)
+        scores = Scores(
+            cost=mean(answers.cost, among),
+            error=error,
+            error_cost=mean(self._loss(answers), counted) if self.prices_errors else error,
+            referred=share(answers.referred, among) if refers else None,
+            time=mean(answers.time, among) if self._timed else None,
+        )
         if self.positive is None:
             return scores
-        ill, named = self.truth == self.positive, answers.predicted == self.positive
-        return scores.replace(sensitivity=share(named, ill), specificity=share(~named, ~ill))
+        named = (answers.predicted == self.positive) & ~answers.referred
+        return scores.replace(
+            sensitivity=share(named | answers.referred, self._ill & among),
+            specificity=share(~named, ~self._ill & among),
+        )
 
 
-def prices_errors(costs: np.ndarray) -> bool:
-    """Whether some mistakes cost other than 1."""
-    return not np.array_equal(costs, 1 - np.eye(len(costs)))
-
-
-def assemble(
-    model: Model,
-    sample: Sample,
-    tested: np.ndarray,
-    scorer: Scorer,
-    *,
-    run: Run,
-    baseline: Run | None,
-    grid: Grid,
-    demands: Demands,
-    cases: tuple[Example, ...],
-    folds: int,
-    repeats: int,
-) -> Evaluation:
-    """Gathers the figures. Of `model`, which may be any fold's, only the price list and columns are read."""
-    modalities, classes, predicted = model.modalities, scorer.classes, run.chosen.predicted[:, 0]
-    table = Replay(model, sample.x, classes)
-    shares = scorer.weights / scorer.weights.sum()
-    usage = np.array([shares @ column for column in run.purchases.paid.T]).clip(0, 1)
-    confusion = np.zeros((len(classes), len(classes)))
-    np.add.at(confusion, (scorer.truth, predicted), scorer.weights)
-    distinct = np.unique(tested)
-    protocol = Protocol(
-        folds=folds,
-        repeats=repeats,
-        total_rows=len(sample),
-        tested_rows=len(distinct),
-        tested_groups=None if sample.groups is None else len(np.unique(sample.groups[tested])),
-        weighted=bool(np.ptp(sample.weights) > 0),
-        priced_errors=prices_errors(scorer.costs),
-        method="a policy trained by hand" if model.method is None else type(model.method).__name__,
-    )
-    evaluation = Evaluation(
-        **vars(scorer.performance(run, grid)),
-        baseline=None if baseline is None else scorer.performance(baseline, grid),
-        full_cost=float(shares @ table.full_bills()[tested]),
-        confusion=confusion,
-        usage=usage,
-        spend=usage * modalities.prices.money(modalities.prices.ticks),
-        classes=classes,
-        items=modalities.items,
-        positive=None if scorer.positive is None else classes[scorer.positive],
-        warnings=(),
-        _details=Details(
-            protocol=protocol,
-            demands=demands,
-            modalities=modalities,
-            order=run.purchases.order,
-            weights=shares,
-            lead=None if baseline is None else scorer.lead(run, baseline),
-            lead_over_everything=scorer.lead_over_everything(run, baseline),
-            cases=cases,
-        ),
-    )
-    class_units = np.unique(np.stack([scorer.truth, sample.units[tested]]), axis=1)[0]
-    evidence = Evidence(
-        units_per_class=np.bincount(class_units, minlength=len(classes)),
-        gap_shares=table.gaps().mean(axis=0),
-        repeated_rows=table.repeated(),
-        unknown_shares={} if folds else table.unknown_shares(),
-        columns=len(model.schema.columns),
-        confidence=float(shares @ run.purchases.confidence),
-        blind_loss=float(np.min(confusion.sum(axis=1) @ scorer.costs) / confusion.sum()),
-    )
-    return evaluation.replace(warnings=tuple(cautions(evaluation, evidence)))
+def answered(answers: Answers, among: np.ndarray | bool = True) -> np.ndarray:
+    """[n] the rows whose errors count under one setting: those not referred, or all if there are none."""
+    kept = ~answers.referred[:, 0] & among
+    return kept if kept.any() else np.broadcast_to(among, kept.shape)

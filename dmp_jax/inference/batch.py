@@ -10,14 +10,18 @@ import numpy as np
 from jax.sharding import Mesh
 
 from dmp_jax.core import step as core
+from dmp_jax.core.case import Case, Outcome, Proposal
 from dmp_jax.core.catalog import Catalog, Values
-from dmp_jax.core.node import Array, concatenate, take
+from dmp_jax.core.node import Array, concatenate, put, take
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Limits, Reason
+from dmp_jax.core.trace import check_answered
 from dmp_jax.inference.devices import by_rows, on_each
+from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.inference.model import Model
 from dmp_jax.tables.encoding import Encoder
 
+# Rows in one call: few enough for a processor's cache, or many enough to fill an accelerator.
 _SMALL_CHUNK, _CPU_CHUNK, _ACCELERATOR_CHUNK = 64, 512, 8192
 _CHUNKS_PER_BLOCK = 16
 
@@ -56,7 +60,7 @@ def encode_rows(encoder: Encoder, billed: Array, numbers: Array) -> Values:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _begin(mesh: Mesh | None, policy: Policy, catalog: Catalog, limits: Limits, values: Values) -> core.Case:
+def _begin(mesh: Mesh | None, policy: Policy, catalog: Catalog, limits: Limits, values: Values) -> Case:
     cases = jax.vmap(core.begin, (None, None, 0, 0))(policy, catalog, *by_rows((limits, values), mesh))
     return by_rows(cases, mesh)
 
@@ -64,14 +68,14 @@ def _begin(mesh: Mesh | None, policy: Policy, catalog: Catalog, limits: Limits, 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(
     mesh: Mesh | None, policy: Policy, catalog: Catalog, index: Array, *chunk: Any
-) -> tuple[core.Case, core.Proposal]:
+) -> tuple[Case, Proposal]:
     step = jax.vmap(core.step, (None, None, 0, 0, 0, None))
     limits, cases, values = by_rows(chunk, mesh)
     return by_rows(step(policy, catalog, limits, cases, values, index), mesh)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _finish(mesh: Mesh | None, policy: Policy, catalog: Catalog, costs: Array, *chunk: Any) -> core.Outcome:
+def _finish(mesh: Mesh | None, policy: Policy, catalog: Catalog, costs: Array, *chunk: Any) -> Outcome:
     limits, cases = by_rows(chunk, mesh)
     return jax.vmap(core.finish, (None, None, 0, 0, None))(policy, catalog, limits, cases, costs)
 
@@ -86,7 +90,7 @@ class _Chunk(NamedTuple):
 
     rows: np.ndarray
     limits: Limits
-    cases: core.Case
+    cases: Case
     values: Values
 
 
@@ -126,6 +130,7 @@ class Batch:
         cls, model: Model, numbers: np.ndarray, limits: Limits, size: int, mesh: Mesh | None = None
     ) -> "Batch":
         """Opens a case for each row of [B, D] numbers."""
+        check_not_forked()
         shared = model.encoder, model.catalog.billed
         values = map_rows(encode_rows, shared, (numbers,), np.arange(len(numbers)), size)
         return cls(model.policy, model.catalog, limits, values, size, mesh)
@@ -134,14 +139,13 @@ class Batch:
     def done(self) -> bool:
         return self.index == self._max_steps or not len(self.open)
 
-    def fetch_cases(self) -> core.Case:
+    def fetch_cases(self) -> Case:
         """Copies all of them, stopped or not, to the host."""
         for chunk in self._chunks:
-            for whole, part in zip(jax.tree.leaves(self._cases), jax.tree.leaves(chunk.cases), strict=True):
-                whole[chunk.rows] = np.asarray(part)[: len(chunk.rows)]
+            put(self._cases, chunk.rows, take(jax.device_get(chunk.cases), slice(len(chunk.rows))))
         return self._cases
 
-    def advance(self) -> core.Proposal:
+    def advance(self) -> Proposal:
         """Takes one step, and returns the proposals of the rows that were open before it."""
         if math.ceil(len(self.open) / self._size) < len(self._chunks):
             everything = self._limits, self.fetch_cases(), self._values
@@ -150,11 +154,12 @@ class Batch:
         self._chunks = [c._replace(cases=cases) for c, (cases, _) in zip(self._chunks, results, strict=True)]
         were_open = np.searchsorted(np.concatenate([chunk.rows for chunk in self._chunks]), self.open)
         proposals = take(concatenate([proposals for _, proposals in results]), were_open)
+        check_answered(proposals.reason)
         self.open = self.open[proposals.reason == Reason.OPEN]
         self.index += 1
         return proposals
 
-    def run(self, error_costs: Array) -> core.Outcome:
+    def run(self, error_costs: Array) -> Outcome:
         """Takes every case to its end."""
         while not self.done:
             self.advance()
@@ -164,9 +169,11 @@ class Batch:
         """[B, K] the probabilities from `advise`."""
         return self._map(_current_probs, self._shared, self._all)
 
-    def finish(self, error_costs: Array, rows: np.ndarray | None = None) -> core.Outcome:
+    def finish(self, error_costs: Array, rows: np.ndarray | None = None) -> Outcome:
         """Classifies these rows, or all, from what they hold now."""
-        return self._map(_finish, (*self._shared, error_costs), self._all if rows is None else rows)
+        outcome = self._map(_finish, (*self._shared, error_costs), self._all if rows is None else rows)
+        check_answered(outcome.reason)
+        return outcome
 
     def _map(self, function: Callable[..., Any], shared: tuple[Any, ...], rows: np.ndarray) -> Any:
         if len(rows) == sum(len(chunk.rows) for chunk in self._chunks) == len(self._all):

@@ -1,7 +1,7 @@
 """Spreads a batch's rows over several devices, which may belong to several hosts."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
@@ -56,6 +56,22 @@ def by_rows(tree: Any, mesh: Mesh | None) -> Any:
 def whole(tree: Any, mesh: Mesh | None) -> Any:
     """Inside `jit`, asks for a whole copy on every device."""
     return _laid_out(tree, mesh, PartitionSpec())
+
+
+def with_automatic_axes(function: Callable[..., Any], x: Any) -> Callable[..., Any]:
+    """Lets the compiler lay out a function's work, where the mesh of `x` wants each layout spelled out.
+
+    The results are shared out by rows, as `x` is.
+    """
+    sharding = jax.typeof(x).sharding if isinstance(x, jax.Array) else None
+    if sharding is None or not sharding.mesh.explicit_axes:
+        return function
+
+    def laid_out(*arguments: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(sharding.mesh):
+            return jax.sharding.auto_axes(function, out_sharding=PartitionSpec(sharding.spec[0]))(*arguments)
+
+    return laid_out
 
 
 def _laid_out(tree: Any, mesh: Mesh | None, layout: PartitionSpec) -> Any:

@@ -3,11 +3,10 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from dmp_jax.core.node import is_traced
-from dmp_jax.core.stop import Limits, Stop, check_range
+from dmp_jax.core.node import is_traced, namespace
+from dmp_jax.core.stop import AMOUNTS, Limits, Stop, check_range
 from dmp_jax.inference.model import Model
 from dmp_jax.tables.labels import class_index
 
@@ -22,15 +21,15 @@ def resolve(model: Model, stop: Stop | None, num_rows: int) -> Limits:
     if not is_traced(stop.exhaust) and np.asarray(stop.exhaust).dtype.kind not in "biu":
         raise ValueError(f"exhaust is {stop.exhaust!r}; it must be True or False")
     modalities = model.modalities
-    xp: Any = jnp if is_traced((stop, modalities)) else np
+    xp = namespace(stop, modalities)
     settings: dict[str, Any] = {"exhaust": xp.asarray(stop.exhaust, bool)}
-    for name in ("budget", "confidence", "tradeoff", "threshold"):
+    in_ticks = {"budget": modalities.prices, "deadline": modalities.book.delays}
+    for name in AMOUNTS:
         if (value := getattr(stop, name)) is not None:
             if not is_traced(value):
                 check_range(name, value)
-            settings[name] = (
-                modalities.prices.budget_ticks(value) if name == "budget" else xp.asarray(value, np.float32)
-            )
+            exact = in_ticks.get(name)
+            settings[name] = xp.asarray(value, np.float32) if exact is None else exact.budget_ticks(value)
     for name, value in settings.items():
         if value.shape not in ((), (num_rows,)):
             raise ValueError(f"{name} has the shape {value.shape}; give one value, or one for each row")
@@ -47,21 +46,28 @@ def resolve(model: Model, stop: Stop | None, num_rows: int) -> Limits:
 
 
 def _check_required(model: Model, stop: Stop, limits: Limits) -> None:
-    modalities = model.modalities
-    items = modalities.with_needs(stop.require)
-    needed = [item for item in items if item < len(modalities)]
+    modalities, book = model.modalities, model.modalities.book
+    needed = [item for item in modalities.with_needs(stop.require) if item < len(modalities)]
     if clash := [modalities.names[m] for m in needed if limits.forbidden[m]]:
         raise ValueError(f"{clash[0]!r} is forbidden, but the required modalities need it")
     if is_traced((limits, modalities)):
         return
-    price = np.asarray(modalities.prices.ticks)[items].sum()
+    price = book.bill(book.items(limits.required))
     if np.any(limits.budget < price):
         raise ValueError(
-            f"the required modalities cost {modalities.prices.exact(price):f}, "
+            f"the required modalities cost {book.prices.exact(price):f}, "
             f"more than the budget of {np.min(stop.budget)}"
         )
-    purchases = sum(modalities.price_of([m]) > 0 for m in needed)
-    if purchases > model.catalog.max_steps:
+    if (purchases := np.sum(~book.free[needed])) > model.catalog.max_steps:
         raise ValueError(
             f"the required modalities take {purchases} purchases, but max_steps is {model.catalog.max_steps}"
         )
+    if np.any(limits.in_rounds):
+        rounds, time = book.in_sequence(book.waits_given(book.costless), book.free, np.True_)[:, needed].max(
+            axis=1
+        )
+        if np.any(limits.rounds < rounds) or np.any(limits.deadline < time):
+            raise ValueError(
+                f"the required modalities take {rounds} rounds and a wait of {book.delays.exact(time):f}; "
+                "allow more rounds or a later deadline"
+            )

@@ -1,15 +1,18 @@
 """A fitted model: a policy, with all that it needs to read a table and keep a bill."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from dmp_jax.core.aim import Aim
 from dmp_jax.core.catalog import Catalog
 from dmp_jax.core.node import Array, Node, static
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Stop
+from dmp_jax.core.target import Target
+from dmp_jax.inference.forks import check_not_forked
+from dmp_jax.inference.row_parts import RowParts, digest
 from dmp_jax.tables.encoding import Encoder
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.tables.schema import Schema
@@ -31,6 +34,9 @@ class Model(Node):
         validation_digest: identifies the validation rows, in any order.
         label_name: the name of the label's column, if it had one.
         decimal_comma: True if it was fitted from a file with decimal commas, so that `1.234` is in doubt.
+        aim: what `stop` was chosen to meet, or None.
+        typical_stake: the mean of the stakes given to `fit`. A case with no stake is taken to have this.
+        row_parts: tells which rows it was fitted on.
     """
 
     policy: Policy
@@ -45,29 +51,33 @@ class Model(Node):
     validation_digest: str | None = static(default=None)
     label_name: str | None = static(default=None)
     decimal_comma: bool | None = static(default=None)
+    aim: Aim | None = static(default=None)
+    typical_stake: float | None = static(default=None)
+    row_parts: RowParts | None = static(default=None)
+
+    @property
+    def target(self) -> Target:
+        return self.catalog.target.with_error_costs(self.error_costs)
 
     def __repr__(self) -> str:
         return f"Model({self.method}, {len(self.modalities)} modalities, {len(self.classes)} classes)"
 
 
-def digest(numbers: np.ndarray) -> str:
-    """Identifies the rows of [N, D] numbers, in whatever order. Repeats count, as few may be distinct."""
-    return hashlib.sha256(
-        b"".join(sorted(row.tobytes() for row in np.nan_to_num(numbers, nan=np.inf)))
-    ).hexdigest()
+def check_model(model: Any) -> None:
+    """Refuses what is no model, and a process in which none can run."""
+    if not isinstance(model, Model):
+        raise ValueError(f"model must come from fit or load, not be a {type(model).__name__}")
+    check_not_forked()
 
 
-def has_learned_from(model: Model, x: Any) -> bool:
-    """Whether this table is the validation rows, and the final classifier went on to learn from them."""
-    remembers = model.policy.without_validation_rows() is not model.policy
-    return remembers and digest(model.schema.numbers(x)) == model.validation_digest
-
-
-def fair_on(model: Model, x: Any) -> Model:
-    """The model that these rows can judge fairly: itself, or itself as it was before learning from them."""
-    return (
-        model.replace(policy=model.policy.without_validation_rows()) if has_learned_from(model, x) else model
-    )
+def parts_played(model: Model, x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """[N] masks of the rows that are known to have been the model's training and validation rows."""
+    numbers = model.schema.numbers(x)
+    none = np.zeros(len(numbers), bool)
+    # The digest tells even rows that many new cases would equal, and is all that format version 1 has.
+    if digest(numbers) == model.validation_digest:
+        return none, ~none
+    return (none, none) if model.row_parts is None else model.row_parts.find(numbers)
 
 
 def reprice(model: Model, prices: Mapping[Any, Any]) -> Model:

@@ -1,5 +1,6 @@
 """Replays a table: each row buys what the model asks for, and sees nothing else."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,19 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core import step as core
+from dmp_jax.core.case import Case, Outcome
 from dmp_jax.core.catalog import Values
-from dmp_jax.core.node import Array, concatenate, is_traced, take
+from dmp_jax.core.node import Array, concatenate, is_traced, namespace, take
 from dmp_jax.core.stop import Limits, Stop
-from dmp_jax.core.trace import Trace
+from dmp_jax.core.trace import Trace, check_answered
 from dmp_jax.inference.batch import Batch, blocks, chunk_size, encode_rows
-from dmp_jax.inference.devices import Devices, mesh_of
+from dmp_jax.inference.devices import Devices, mesh_of, with_automatic_axes
+from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.inference.limits import resolve
-from dmp_jax.inference.model import Model
-from dmp_jax.tables.schema import as_table
+from dmp_jax.inference.model import Model, check_model
+from dmp_jax.inference.stakes import relative_stakes, staked
+from dmp_jax.tables.frames import as_table, is_one_row
 
 
 def pursue(
-    model: Model, x: Any, stop: Stop | None = None, *, history: bool = False, devices: Devices = None
+    model: Model,
+    x: Any,
+    stop: Stop | Limits | None = None,
+    *,
+    history: bool = False,
+    devices: Devices = None,
+    stakes: Any = None,
 ) -> Trace:
     """Classifies each row from the modalities that it buys.
 
@@ -28,26 +38,31 @@ def pursue(
 
     Args:
         model: from `fit` or `load`.
-        x: a data frame, matched by column name, or a [B, D] array; or one [D] row, as under `vmap`.
-        stop: replaces the model's saved `Stop`.
+        x: a data frame, matched by column name, or a [B, D] array; or one case, as a dict by column or a
+            [D] row, as under `vmap`.
+        stop: replaces the model's saved `Stop`. The `Limits` from `functional.case_inputs` will do too:
+            they hold no names, so that under `jit` a new `require`, `forbid` or `positive` compiles nothing.
         history: also keep the probabilities after each step.
         devices: share the rows among this host's devices: "all", a number of them, or a list. Inside
             `jit`, shard `x` yourself instead.
+        stakes: [B] what is at risk in each case, such as a loan's amount. More is spent where it is high,
+            if the `Stop` has a `tradeoff` or a `confidence`.
     """
-    if not isinstance(model, Model):
-        raise ValueError(f"model must come from fit or load, not be a {type(model).__name__}")
-    if getattr(x, "ndim", 2) == 1 and not hasattr(x, "iloc"):
-        return take(pursue(model, x[None], stop, history=history, devices=devices), 0)
+    check_model(model)
+    if is_one_row(x) or (getattr(x, "ndim", 2) == 1 and not hasattr(x, "iloc")):
+        table = as_table(x) if is_one_row(x) else x[None]
+        return take(pursue(model, table, stop, history=history, devices=devices, stakes=stakes), 0)
     x = x if is_traced(x) else as_table(x)
-    limits = resolve(model, stop, x.shape[0])
+    limits = staked(_for_rows(model, stop, x.shape[0]), relative_stakes(model, stakes, x.shape[0]))
     # Under `jit` even a constant is traced, which reveals a caller that closed over all its arguments.
     if is_traced((model, x, limits, jnp.add(0, 0))):
         if devices is not None:
             raise ValueError("devices has no effect inside jit or vmap; leave it out, and shard x")
-        return make_trace(model, *scan_rows(model, model.schema.numbers(x), limits, history))
+        scan = with_automatic_axes(functools.partial(_scan_rows, history=history), x)
+        return make_trace(model, *scan(model, model.schema.numbers(x), limits))
     if not len(x):
         shapes = jax.eval_shape(
-            lambda numbers: scan_rows(model, numbers, limits, history), model.schema.numbers(x)
+            lambda numbers: _scan_rows(model, numbers, limits, history), model.schema.numbers(x)
         )
         return make_trace(model, *jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
     results, mesh = [], mesh_of(devices, local=True)
@@ -66,19 +81,25 @@ def case_inputs(model: Model, x: Any, stop: Stop | None = None) -> tuple[Limits,
         x: a data frame or a [B, D] array.
         stop: replaces the model's saved `Stop`.
     """
+    check_not_forked()
     numbers = model.schema.numbers(x if is_traced(x) else as_table(x))
     return resolve(model, stop, len(numbers)), encode_rows(model.encoder, model.catalog.billed, numbers)
 
 
-def scan_rows(
-    model: Model, numbers: Array, limits: Limits, history: bool = False
-) -> tuple[core.Outcome, Array]:
+def _for_rows(model: Model, stop: Stop | Limits | None, num_rows: int) -> Limits:
+    if not isinstance(stop, Limits):
+        return resolve(model, stop, num_rows)
+    xp, one = namespace(stop), Limits.unlimited(len(model.modalities))
+    return jax.tree.map(lambda value, like: xp.broadcast_to(value, (num_rows, *like.shape)), stop, one)
+
+
+def _scan_rows(model: Model, numbers: Array, limits: Limits, history: bool) -> tuple[Outcome, Array]:
     """The traceable form of `pursue`, on [B, D] numbers from the model's schema."""
     model = jax.tree.map(jnp.asarray, model)
     policy, catalog = model.policy, model.catalog
 
-    def one(row: Array, limits: Limits) -> tuple[core.Outcome, Array]:
-        def record(case: core.Case) -> Array:
+    def one(row: Array, limits: Limits) -> tuple[Outcome, Array]:
+        def record(case: Case) -> Array:
             return core.current_probs(policy, catalog, limits, case) if history else None
 
         values = model.encoder.encode(row, catalog.billed)
@@ -88,7 +109,7 @@ def scan_rows(
     return jax.vmap(one)(numbers, limits)
 
 
-def _run(model: Model, batch: Batch, history: bool) -> tuple[core.Outcome, Array]:
+def _run(model: Model, batch: Batch, history: bool) -> tuple[Outcome, Array]:
     if not history:
         return batch.run(model.error_costs), None
     probs = [batch.current_probs()]
@@ -99,8 +120,10 @@ def _run(model: Model, batch: Batch, history: bool) -> tuple[core.Outcome, Array
     return batch.finish(model.error_costs), np.stack(probs, axis=1)
 
 
-def make_trace(model: Model, outcome: core.Outcome, history: Array = None) -> Trace:
+def make_trace(model: Model, outcome: Outcome, history: Array = None) -> Trace:
     """Puts outcomes from `finish` into the user's terms: labels, names, and money in place of ticks."""
+    if not is_traced(outcome):
+        check_answered(outcome.reason)
     return Trace(
         class_index=outcome.class_index,
         probs=outcome.probs,
@@ -108,6 +131,10 @@ def make_trace(model: Model, outcome: core.Outcome, history: Array = None) -> Tr
         order=outcome.order,
         acquired=outcome.acquired,
         reason=outcome.reason,
+        round=outcome.round,
+        time=model.catalog.book.delays.money(outcome.elapsed),
+        referred=outcome.referred,
+        stopped_at=outcome.stopped_at,
         history=history,
         classes=model.classes,
         names=model.modalities.names,

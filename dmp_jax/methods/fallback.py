@@ -19,8 +19,15 @@ from dmp_jax.training.task import Task
 
 # Every operating point runs on every row, so wide tables and long sweeps settle on fewer rows.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS, _MOST_WORK = 256, 4096, 2 * 10**7, 5 * 10**10
+# A case that is denied its wish may hold as much as nine in ten of the validation rows did.
 _ALLOWANCE_QUANTILE = 0.9
 _ROUNDING = 1e-6
+
+
+def nearest_point(tradeoffs: Array, tradeoff: Array, best: Array) -> Array:
+    """Of the operating points with these [P] tradeoffs, the nearest by ratio; for 0, the `best`."""
+    distance = jnp.abs(jnp.log(tradeoffs) - jnp.log(jnp.clip(tradeoff, 1e-37, 1e37)))
+    return jnp.where(tradeoff > 0, jnp.argmin(distance), best)
 
 
 class Plan(Node):
@@ -63,9 +70,7 @@ class Fallback(Node):
     best: Array
 
     def point(self, tradeoff: Array) -> Array:
-        """The operating point nearest to a tradeoff, by ratio; for 0, the best."""
-        distance = jnp.abs(jnp.log(self.tradeoffs) - jnp.log(jnp.clip(tradeoff, 1e-37, 1e37)))
-        return jnp.where(tradeoff > 0, jnp.argmin(distance), self.best)
+        return nearest_point(self.tradeoffs, tradeoff, self.best)
 
     def holds(self, evidence: Evidence) -> Array:
         """[M] the modalities whose features are all held, be it through others that overlap them."""
@@ -104,7 +109,7 @@ class PlannedPolicy(Policy):
         plan = self.plan(point, state, offer)
         wants = plan.wants & ~fallback.holds(state)
         allowance = jnp.asarray(fallback.allowance)[point]
-        has_enough = jnp.sum(fallback.costs * state.acquired) >= allowance * (1 - _ROUNDING)
+        has_enough = jnp.sum(fallback.costs * (state.acquired | offer.pending)) >= allowance * (1 - _ROUNDING)
         return Advice(
             logits=jnp.where(plan.on_path, plan.logits, fallback.network.logits(state)),
             scores=(wants * len(wants) - fallback.rank).astype(jnp.float32),
@@ -126,14 +131,12 @@ def fit_fallback(key: Array, task: Task, tradeoffs: Sequence[float] | np.ndarray
     catalog = task.catalog
     count = catalog.num_modalities
     network, order = learn_network_and_order(generator(key), task)
-    required = np.zeros((count, len(catalog.prices.ticks) + 1), bool)
-    np.put_along_axis(required, catalog.needs, True, axis=1)
     return Fallback(
         network=network,
         rank=np.argsort(order).astype(np.int32),
         reveals=catalog.reveals,
-        prerequisites=required[:, :count],
-        free=task.full_prices == 0,
+        prerequisites=catalog.book.requirements[:, :count] & ~np.eye(count, dtype=bool),
+        free=task.catalog.book.free,
         costs=task.blank.modalities.costs.astype(np.float32),
         tradeoffs=None,
         allowance=None,

@@ -1,24 +1,20 @@
 """`fit`: raw rows and a price list in, a model out."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
+from dmp_jax.core.aim import Aim, capped, with_keywords
 from dmp_jax.core.node import Array
-from dmp_jax.inference.compiled import make_room
-from dmp_jax.inference.devices import Devices, mesh_of
+from dmp_jax.core.stop import Stop
+from dmp_jax.inference.devices import Devices
 from dmp_jax.inference.model import Model
-from dmp_jax.methods.lookup import default_method
+from dmp_jax.methods.recipe import Recipe
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.tables.sources import from_source
-from dmp_jax.training.checkpoints import Checkpoints
-from dmp_jax.training.prepare import prepare
+from dmp_jax.training.sample import Sample
 from dmp_jax.training.splits import as_key
 from dmp_jax.training.task import Method
-from dmp_jax.training.venue import Venue
 
 
 def fit(
@@ -27,6 +23,7 @@ def fit(
     y: Any = None,
     modalities: Modalities | None = None,
     *,
+    aim: Aim | None = None,
     method: Method | None = None,
     validation: Any = None,
     max_steps: int | None = None,
@@ -34,6 +31,7 @@ def fit(
     sample_weight: Any = None,
     error_costs: Mapping[Any, float] | None = None,
     groups: Any = None,
+    stakes: Any = None,
     devices: Devices = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
@@ -46,6 +44,8 @@ def fit(
             a tabular TFDS data source. An array may be a memory map.
         y: [N] labels, numbers or text. With a data source, the label's name, if not its usual one.
         modalities: the price list. Without one, every column costs 1.
+        aim: what the model's `Stop` must achieve on new cases. To choose it, a small table with no
+            `validation` is fitted three more times, in folds. `assurance` sets rows aside instead.
         method: such as `DMP()`. The default is `Lookahead()`.
         validation: `(x, y)`, `(x, y, sample_weight)` or a data source, to choose settings on. Without
             it, 15% of the rows are held out. Keep test rows apart: a method may learn from these too.
@@ -55,44 +55,32 @@ def fit(
         sample_weight: [N]; a row of weight w counts as w rows.
         error_costs: `{(truth, prediction): cost}`. A mistake that is not listed costs 1.
         groups: [N] ids; rows that share one stay on the same side of the validation split.
+        stakes: [N] what is at risk in each case, such as a loan's amount. They scale the error costs when
+            the `Stop` is chosen. Those of `validation` come fourth in it.
         devices: share each training batch among "all" devices, a number of them, or a list. Across hosts,
             call `jax.distributed.initialize` first, and make the same call on each.
         checkpoint: a folder in which training saves its state. The same call goes on from there, and
             gives the model that an unbroken fit would have.
         progress: show a progress bar on standard error.
+
+    Raises:
+        ValueError: the rows do not show that any `Stop` meets the aim; the message says what they show.
     """
-    method = default_method() if method is None else method
-    if not isinstance(method, Method):
-        raise ValueError(f"method must be a settings object such as DMP(), not {method!r}")
+    key, aim = as_key(key), with_keywords(aim, budget=budget)
     if hasattr(validation, "dataset_info"):
         validation = from_source(validation, label=y if hasattr(x, "dataset_info") else None)
     if hasattr(x, "dataset_info"):
         x, y = from_source(x, label=y)
-    make_room()
-    venue = Venue(mesh=mesh_of(devices))
-    split_key, method_key = jax.random.split(as_key(key))
-    task = prepare(
-        split_key,
-        x,
-        y,
-        modalities,
-        validation=validation,
+    recipe = Recipe(
+        modalities=modalities,
+        method=method,
+        aim=aim,
+        stop=capped(Stop(), aim),
         max_steps=max_steps,
-        budget=budget,
-        sample_weight=sample_weight,
         error_costs=error_costs,
-        groups=groups,
-        scaling=method.scaling,
+        devices=devices,
+        checkpoint=checkpoint,
         progress=progress,
     )
-    if checkpoint is not None:
-        identity = jax.random.key_data(method_key), method, task.replace(progress=False)
-        venue.checkpoints = Checkpoints(checkpoint, identity)
-    with venue.entered():
-        policy = method.fit(method_key, task)
-    for name, given in (("devices", devices), ("checkpoint", checkpoint)):
-        if given is not None and not venue.used:
-            warnings.warn(
-                f"{name} had no effect: {type(method).__name__} trained no Flax network", stacklevel=2
-            )
-    return task.model(jax.device_put(policy)).replace(method=method)
+    sample = Sample.of(x, y, sample_weight, stakes, groups=groups)
+    return recipe.fit(key, sample, Sample.of_validation(validation))[0]

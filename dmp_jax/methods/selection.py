@@ -15,11 +15,9 @@ class Basket:
     """The modalities chosen so far, starting with the free ones, and what the others would add."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self._needs, self._count = np.asarray(catalog.needs), catalog.num_modalities
-        self._ticks = np.append(catalog.prices.ticks, 0).astype(np.int64)
-        self._paid = np.zeros(len(self._ticks), bool)
-        self._paid[: self._count] = self.prices() == 0
-        self._paid[-1] = True
+        self._book, self._count = catalog.book, catalog.num_modalities
+        self._paid = np.zeros(self._book.num_items, bool)
+        self._paid[: self._count] = self._book.free
         self.order: list[int] = np.flatnonzero(self.held).tolist()
 
     @property
@@ -30,20 +28,20 @@ class Basket:
     @property
     def spent(self) -> int:
         """The bill, in ticks."""
-        return int(self._ticks @ self._paid)
+        return int(self._book.bill(self._paid))
 
     def prices(self) -> np.ndarray:
         """[M] in ticks, each modality with all that it still requires."""
-        owed = self._ticks * ~self._paid
-        return owed[: self._count] + owed[self._needs].sum(axis=1)
+        return self._book.prices_given(self._paid) * ~self.held
 
     def price(self, modalities: list[int]) -> int:
         """In ticks, for these modalities together."""
-        return int((self._ticks * ~self._paid)[np.union1d(modalities, self._needs[modalities])].sum())
+        return int(self._book.bill(self._book.requirements[modalities].any(axis=0) & ~self._paid))
 
     def purchases(self, modality: int) -> list[int]:
         """The modality's missing prerequisites, and then itself."""
-        return [int(m) for m in (*self._needs[modality], modality) if m < self._count and not self._paid[m]]
+        chain = *self._book.needs[modality], modality
+        return [int(m) for m in chain if m < self._count and not self._paid[m]]
 
     def held_with(self, *modalities: int) -> np.ndarray:
         """[M] what would be held after buying these."""
@@ -53,18 +51,22 @@ class Basket:
 
     def shared_fees(self) -> Iterator[np.ndarray]:
         """For each unpaid item that several modalities require, those modalities."""
-        items, counts = np.unique(self._needs[~self.held], return_counts=True)
-        for item in items[(counts > 1) & ~self._paid[items] & (self._ticks[items] > 0)]:
-            yield np.flatnonzero((self._needs == item).any(axis=1) & ~self.held)
+        needs, unpaid = self._book.needs, ~self._paid & (self._book.prices.ticks > 0)
+        items, counts = np.unique(
+            needs[self._book.needed(unpaid, False) & ~self.held[:, None]], return_counts=True
+        )
+        for item in items[counts > 1]:
+            yield np.flatnonzero((needs == item).any(axis=1) & ~self.held)
 
     def add(self, modality: int) -> None:
         self.order += self.purchases(modality)
-        self._paid[[modality, *self._needs[modality]]] = True
+        self._paid |= self._book.requirements[modality]
 
 
 class Rates:
     """Each modality's gain per price. Gains are dear to measure, so most are remembered from earlier."""
 
+    # How many of the modalities behind one fee are tried together.
     _BUNDLE_SIZES = (2, 4)
 
     def __init__(self, basket: Basket, loss: Loss) -> None:

@@ -14,12 +14,17 @@ from dmp_jax.core.policy import Evidence
 from dmp_jax.methods.selection import Loss, forward_order
 from dmp_jax.training.task import Rows, Task
 
+# In robust standard deviations: an outlier beyond it says no more.
 _CLIP = 5.0
 # From the 5% to the 95% quantile of a standard normal.
 _NORMAL_SPREAD = 3.29
+# Each pass draws its rows and their masks afresh.
 _BATCH, _ROWS_PER_PASS = 128, 4096
+# A stage sees each row `_EPOCHS` times, within these bounds on its passes.
 _FEWEST_PASSES, _MOST_PASSES, _EPOCHS = 4, 40, 16
+# Forward selection measures so many subsets, each on so many rows.
 _JUDGED_ROWS, _MEASUREMENTS = 2048, 400
+# Under this many rows the network is narrower, and its inputs get noise.
 _SMALL_TABLE = 2000
 
 
@@ -86,18 +91,18 @@ def subset_loss(rng: np.random.Generator, task: Task, network: SubsetNetwork) ->
 
 def learn_network_and_order(rng: np.random.Generator, task: Task) -> tuple[SubsetNetwork, np.ndarray]:
     """Trains on random subsets, selects an [M] order, then trains on towards that order's prefixes."""
-    trainer = Trainer(rng, task)
+    trainer = SubsetTrainer(rng, task)
     order = forward_order(task.catalog, subset_loss(rng, task, trainer.train()), _MEASUREMENTS)
     return trainer.train(order), order
 
 
-class Trainer:
+class SubsetTrainer:
     """Trains a `SubsetNetwork` in stages."""
 
     def __init__(self, rng: np.random.Generator, task: Task) -> None:
         from sklearn.neural_network import MLPClassifier
 
-        self._rng, self._task, self._free = rng, task, task.full_prices == 0
+        self._rng, self._task, self._free = rng, task, task.catalog.book.free
         rows = len(task.train)
         self._noise = np.float32(0.3 if rows < _SMALL_TABLE else 0) * task.blank.encoder.is_number
         self._centre, self._scale = _robust_scaling(rng, task)

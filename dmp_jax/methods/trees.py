@@ -3,6 +3,7 @@
 A policy may need many ensembles, one for each step say. They share one pool of nodes, and `which` picks one.
 """
 
+import importlib.metadata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from dmp_jax.core.node import Array, Node
 # The score of a class that no training row has: negligible, yet finite.
 ABSENT = -30.0
 _LARGEST = np.finfo(np.float32).max
+# Each passes through every tree of a converted booster, so a few show any misreading.
+_CHECKED_ROWS = 64
 
 
 class Tree(NamedTuple):
@@ -108,6 +111,15 @@ class Pool(Node):
         depth, roots = jnp.asarray(self.depth)[which], jnp.asarray(self.roots)[which]
         return _at(self.value, jax.lax.fori_loop(0, depth, descend, roots))
 
+    def leaves_on_host(self, features: np.ndarray, which: int = 0) -> np.ndarray:
+        """[N, R, C] the leaves that [N, F] rows reach, found without compiling anything."""
+        nodes = np.broadcast_to(self.roots[which], (len(features), *self.roots.shape[1:]))
+        both_ways = np.where(np.isnan(features)[..., None], [-np.inf, np.inf], features[..., None])
+        both_ways, row = both_ways.reshape(len(features), -1), np.arange(len(features))[:, None, None]
+        for _ in range(self.depth[which]):
+            nodes = self.left[nodes] + (both_ways[row, self.test[nodes]] > self.threshold[nodes])
+        return nodes
+
 
 class Trees(Node):
     """E boosted ensembles. With two classes a round has one tree, which scores the second.
@@ -191,7 +203,42 @@ def fit_booster(
 
 
 def from_booster(booster: Any, num_classes: int, columns: np.ndarray | None = None) -> Trees:
-    """Converts a fitted booster, which read these `columns` of the features, or all."""
+    """Converts a fitted booster, which read these `columns` of the features, or all.
+
+    Raises:
+        RuntimeError: the arrays do not give the booster's own answers. scikit-learn has no public way to
+            read its trees, so a new version of it may mean something else by its fields.
+    """
+    try:
+        trees = _converted(booster, num_classes, None)
+        same = _agrees(trees, booster)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        same = False
+    if not same:
+        raise RuntimeError(
+            f"the boosted trees of scikit-learn {importlib.metadata.version('scikit-learn')} cannot be read "
+            "correctly; upgrade dmp_jax, or install scikit-learn 1.9"
+        )
+    return trees if columns is None else _converted(booster, num_classes, columns)
+
+
+def _agrees(trees: Trees, booster: Any) -> bool:
+    """Whether both score alike some made-up rows: just to each side of the thresholds, and with gaps."""
+    pool, rng = trees.pool, np.random.default_rng(0)
+    rows = np.zeros((_CHECKED_ROWS, booster.n_features_in_), np.float32)
+    splits = np.flatnonzero(pool.threshold < _LARGEST)
+    for feature in np.unique(pool.test[splits] // 2):
+        rows[:, feature] = rng.choice(pool.threshold[splits[pool.test[splits] // 2 == feature]], len(rows))
+    rows = np.where(rng.random(rows.shape) < 0.5, rows, np.nextafter(rows, _LARGEST))
+    rows[rng.random(rows.shape) < 0.2] = np.nan
+    theirs = booster.decision_function(rows).reshape(len(rows), -1)
+    scored = booster.classes_[-theirs.shape[1] :]
+    sums = pool.value[pool.leaves_on_host(rows)].sum(axis=1)
+    ours = trees.bias[0] + np.pad(sums, [(0, 0), (trees.bias.shape[1] - sums.shape[1], 0)])
+    return np.allclose(ours[:, scored], theirs, rtol=1e-3, atol=1e-3)
+
+
+def _converted(booster: Any, num_classes: int, columns: np.ndarray | None) -> Trees:
     columns = np.arange(booster.n_features_in_) if columns is None else columns
     scored = booster.classes_[-booster.n_trees_per_iteration_ :]
     bias = np.full(num_classes, ABSENT)

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmp_jax.core.money import to_decimal
-from dmp_jax.core.stop import Stop
+from dmp_jax.core.stop import AMOUNTS, Stop
 from dmp_jax.serving.answers import Cell
 from dmp_jax.tables.names import quoted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CHARACTERS = 20_000_000
 DAMAGED = "this is not a whole dmp_jax case"
 _KIND = "dmp_jax case"
-_AMOUNTS = ("budget", "confidence", "tradeoff", "threshold")
 # JSON has no infinity, and no limit that reaches this is ever met.
 _ENDLESS = 1e38
 
@@ -27,18 +26,19 @@ class Record(NamedTuple):
         model: the model's fingerprint.
         stop: with modalities by name, and `positive` as an index into the classes.
         known: the values known at the start, by column.
-        answers: each modality that was answered, in order, with its values; None if it was declined.
+        answers: each modality that was answered, in order; its values, or None if no result came; and
+            whether it was billed.
     """
 
     model: str
     stop: Stop
     known: dict[str, Cell]
-    answers: list[tuple[str, dict[str, Cell] | None]]
+    answers: list[tuple[str, dict[str, Cell] | None, bool]]
 
 
 def write(record: Record) -> str:
     stop = record.stop
-    amounts = {name: _amount(getattr(stop, name), name) for name in _AMOUNTS}
+    amounts = {name: _amount(getattr(stop, name), name) for name in AMOUNTS}
     choices = {"require": stop.require, "forbid": stop.forbid, "positive": stop.positive}
     body = {
         "kind": _KIND,
@@ -46,7 +46,9 @@ def write(record: Record) -> str:
         "model": record.model,
         "stop": amounts | {"exhaust": bool(np.any(stop.exhaust))} | choices,
         "known": record.known,
-        "answers": [{"modality": name, "values": values} for name, values in record.answers],
+        "answers": [
+            dict(zip(("modality", "values", "billed"), answer, strict=True)) for answer in record.answers
+        ],
     }
     return json.dumps(body | {"sha256": checksum(body)})
 
@@ -64,7 +66,7 @@ def read(text: str | bytes) -> Record:
         kind = None
     if kind != _KIND:
         raise ValueError(f"{DAMAGED}: it is cut short or of another kind; pass the text from State.to_json")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         shown = f"{version:g}" if isinstance(version, float) else quoted(version)
         raise ValueError(f"this case has format version {shown}, which needs a newer dmp_jax")
     if stated != actual:
@@ -90,7 +92,8 @@ def _misshapen(part: str) -> ValueError:
 
 
 def _stop(fields: dict[str, Any]) -> Stop:
-    amounts = {name: fields.get(name, "") for name in _AMOUNTS}
+    """A setting that an earlier version lacked is unset."""
+    amounts = {name: fields.get(name) for name in AMOUNTS}
     match fields:
         case {"exhaust": bool(exhaust), "require": list(require), "forbid": list(forbid), "positive": index}:
             if (
@@ -109,8 +112,8 @@ def _cells(values: Any) -> dict[str, Cell]:
     return values
 
 
-def _answer(answer: Any) -> tuple[str, dict[str, Cell] | None]:
+def _answer(answer: Any) -> tuple[str, dict[str, Cell] | None, bool]:
     match answer:
         case {"modality": str(name), "values": values}:
-            return name, None if values is None else _cells(values)
+            return name, None if values is None else _cells(values), answer.get("billed") is True
     raise _misshapen("answers")

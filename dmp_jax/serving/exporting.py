@@ -1,4 +1,4 @@
-"""Writes a model as `jax.export` artefacts, which run where this package is not installed."""
+"""Writes a model in a form that runs where this package is not installed."""
 
 import json
 import os
@@ -12,13 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core import step as core
-from dmp_jax.core.catalog import Values
-from dmp_jax.core.node import Array, take
+from dmp_jax.core.case import Case
+from dmp_jax.core.catalog import Catalog, Values
+from dmp_jax.core.node import Array, select, take
+from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Limits, Reason, Stop
+from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model
+from dmp_jax.inference.stakes import relative_stakes, staked
+from dmp_jax.methods.flowchart.chart import Chart
 from dmp_jax.tables.atomic import replacing
-from dmp_jax.tables.schema import UNKNOWN_CATEGORY
+from dmp_jax.tables.column import UNKNOWN_CATEGORY
 
 FORMAT_VERSION = 1
 
@@ -27,27 +32,37 @@ def export(
     model: Model,
     folder: str | os.PathLike[str],
     *,
+    format: str = "jax",
     stop: Stop | None = None,
     platforms: Sequence[str] | None = None,
 ) -> None:
-    """Writes `pursue.jax`, `begin.jax`, `step.jax`, `finish.jax` and `model.json`, for any batch size.
+    """Writes a model in a form that runs without this package.
+
+    The default is `pursue.jax`, `begin.jax`, `step.jax`, `finish.jax` and `model.json`, for any batch size.
+    If the model was fitted with `stakes`, `pursue.jax` and `begin.jax` take each case's as a last argument.
 
     Args:
         model: from `fit` or `load`. If it remembers training rows, a warning says so.
-        folder: made if it does not exist.
+        folder: made if it does not exist. For the formats other than "jax", the file to write.
+        format: "jax" or, for a `Flowchart`, "svg" (a picture for an A4 page), "html" (a page to click
+            through) or "python" (a module that needs only the standard library).
         stop: compiled in, in place of the model's own.
         platforms: such as `("cpu", "cuda", "tpu")`. The default is this machine's.
     """
     if not isinstance(model, Model):
         raise ValueError(f"export takes the model and then the folder, not a {type(model).__name__}")
+    check_not_forked()
+    if format != "jax":
+        return _export_chart(model, folder, format, stop, platforms)
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"cannot export to {folder}: it is a file; name a folder")
     one = _OneCase(model, take(resolve(model, stop, 1), 0))
     shape = jax.export.symbolic_shape(f"batch, {model.schema.width}")
     x, known = jax.ShapeDtypeStruct(shape, np.float32), jax.ShapeDtypeStruct(shape, bool)
-    cases = jax.eval_shape(jax.vmap(one.begin), x, known)
-    inputs = {"pursue": (x,), "begin": (x, known), "step": (cases, x), "finish": (cases,)}
+    stakes = () if model.typical_stake is None else (jax.ShapeDtypeStruct(shape[:1], np.float32),)
+    cases = jax.eval_shape(jax.vmap(one.begin), x, known, *stakes)
+    inputs = {"pursue": (x, *stakes), "begin": (x, known, *stakes), "step": (cases, x), "finish": (cases,)}
     targets = [platforms] if isinstance(platforms, str) else platforms
     files = {"model.json": json.dumps(_describe(model), indent=1).encode()}
     for name, arguments in inputs.items():
@@ -65,60 +80,73 @@ def export(
         )
 
 
+def _export_chart(
+    model: Model, path: str | os.PathLike[str], format: str, stop: Stop | None, platforms: Any
+) -> None:
+    from dmp_jax.methods.flowchart.writing import FORMATS, written
+
+    if format not in FORMATS:
+        raise ValueError(f"format is {format!r}; it must be one of jax, {', '.join(FORMATS)}")
+    if platforms is not None:
+        raise ValueError("platforms is only for the format jax; leave it out")
+    text = written(Chart(model, stop), format)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+    if model.typical_stake is not None:
+        warnings.warn("the flowchart is that of a case with the mean stake", stacklevel=3)
+
+
 class _OneCase:
     """The exported functions, for one row. They take and give only arrays, lists and dicts."""
 
     def __init__(self, model: Model, limits: Limits) -> None:
-        self._model, limits = jax.tree.map(jnp.asarray, (model.replace(stop=Stop()), limits))
-        self._rules = self._model.policy, self._model.catalog, limits
+        self._model, self._limits = jax.tree.map(jnp.asarray, (model.replace(stop=Stop()), limits))
         self._positions = np.array([column.position for column in model.schema.columns])
         self._offsets = np.array([column.offset for column in model.schema.columns], np.float32)
         row = np.zeros(model.schema.width, np.float32)
         self._tree: Any = jax.tree.structure(
-            jax.eval_shape(lambda row: core.begin(*self._rules, self._values(row)), row)
+            jax.eval_shape(lambda row: core.begin(*self._rules(None), self._values(row)), row)
         )
 
-    def pursue(self, row: Array) -> dict[str, Array]:
-        return self._answer(core.rollout(*self._rules, self._values(row))[0])
+    def pursue(self, row: Array, stakes: Array = None) -> dict[str, Array]:
+        return self._answer(core.rollout(*self._rules(stakes), self._values(row))[0], stakes)
 
-    def begin(self, row: Array, known: Array) -> dict[str, Any]:
+    def begin(self, row: Array, known: Array, stakes: Array = None) -> dict[str, Any]:
         columns = (known & ~jnp.isnan(row))[self._positions]
-        return self._ask(
-            core.begin(*self._rules, self._values(row), known=columns[self._model.encoder.source])
-        )
+        case = core.begin(*self._rules(stakes), self._values(row), known=columns[self._model.encoder.source])
+        return self._ask(case, stakes)
 
     def step(self, asked: dict[str, Any], row: Array) -> dict[str, Any]:
-        case, modality, values = self._tree.unflatten(asked["case"]), asked["ask"], self._values(row)
-        bought = core.buy(*self._rules[:2], case, values, jnp.maximum(modality, 0), case.purchases)
-        arrived = (modality >= 0) & values.available[modality]
-        declined = core.decline(case, modality)
-        return self._ask(jax.tree.map(lambda b, d: jnp.where(arrived, b, d), bought, declined))
+        case, stakes = self._tree.unflatten(asked["case"]), asked.get("stakes")
+        received = core.receive(*self._rules(stakes), case, self._values(row), asked["ask"], case.purchases)
+        return self._ask(select(asked["ask"] >= 0, received, case), stakes)
 
     def finish(self, asked: dict[str, Any]) -> dict[str, Array]:
-        return self._answer(self._tree.unflatten(asked["case"]))
+        return self._answer(self._tree.unflatten(asked["case"]), asked.get("stakes"))
+
+    def _rules(self, stakes: Array) -> tuple[Policy, Catalog, Limits]:
+        limits = staked(self._limits, relative_stakes(self._model, stakes, 1))
+        return self._model.policy, self._model.catalog, limits
 
     def _values(self, row: Array) -> Values:
         return self._model.encoder.encode(row[self._positions] - self._offsets, self._model.catalog.billed)
 
-    def _ask(self, case: core.Case) -> dict[str, Any]:
-        proposal = core.propose(*self._rules, case, case.purchases)
-        reason = jnp.where(case.reason == Reason.OPEN, proposal.reason, case.reason)
-        return {
-            "ask": jnp.where(reason == Reason.OPEN, proposal.modality, -1),
-            "case": jax.tree.leaves(case.replace(reason=reason)),
-        }
+    def _ask(self, case: Case, stakes: Array) -> dict[str, Any]:
+        case, proposal = core.request(*self._rules(stakes), case, case.purchases)
+        wanted = jnp.where(case.reason == Reason.OPEN, proposal.modality, -1)
+        return _given(
+            {"ask": wanted, "pending": case.pending, "case": jax.tree.leaves(case), "stakes": stakes}
+        )
 
-    def _answer(self, case: core.Case) -> dict[str, Array]:
-        outcome = core.finish(*self._rules, case, self._model.error_costs)
-        return {
-            "class_index": outcome.class_index,
-            "probs": outcome.probs,
-            "cost": self._model.catalog.prices.money(outcome.spent),
-            "ticks": outcome.spent,
-            "order": outcome.order,
-            "acquired": outcome.acquired,
-            "reason": outcome.reason,
-        }
+    def _answer(self, case: Case, stakes: Array) -> dict[str, Array]:
+        outcome = core.finish(*self._rules(stakes), case, self._model.error_costs)
+        fields, book = _given(vars(outcome)), self._model.catalog.book
+        ticks, elapsed = fields.pop("spent"), fields.pop("elapsed")
+        return fields | {"cost": book.prices.money(ticks), "ticks": ticks, "time": book.delays.money(elapsed)}
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _describe(model: Model) -> dict[str, Any]:
@@ -142,11 +170,14 @@ def _describe(model: Model) -> dict[str, Any]:
             {
                 "name": name,
                 "positions": [columns[j].position for j in members],
-                "free": modalities.price_of([name]) == 0,
+                "free": free,
             }
-            for name, members in zip(modalities.names, model.schema.members, strict=True)
+            for name, members, free in zip(
+                modalities.names, model.schema.members, modalities.book.free.tolist(), strict=True
+            )
         ],
         "classes": model.classes,
+        "typical_stake": model.typical_stake,
         "reasons": [str(reason) for reason in Reason],
         "tick": f"{modalities.prices.exact(1):f}",
     }

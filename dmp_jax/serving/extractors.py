@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from dmp_jax.tables.frames import is_frame
 from dmp_jax.tables.names import listed, match_names
-from dmp_jax.tables.schema import is_frame
 
 Extractors = Mapping[str, Callable[..., Any]]
 

@@ -7,15 +7,17 @@ import jax
 import numpy as np
 
 from dmp_jax.core import step as core
-from dmp_jax.core.catalog import Catalog
-from dmp_jax.core.node import Array, concatenate, take
+from dmp_jax.core.case import Case, Outcome
+from dmp_jax.core.catalog import Catalog, Values
+from dmp_jax.core.node import Array, concatenate, put, take
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Limits, Reason, Stop
 from dmp_jax.core.trace import Trace
 from dmp_jax.inference.batch import map_rows
 from dmp_jax.inference.limits import resolve
-from dmp_jax.inference.model import Model
+from dmp_jax.inference.model import Model, check_model
 from dmp_jax.inference.pursue import make_trace, pursue
+from dmp_jax.inference.stakes import relative_stakes, staked
 from dmp_jax.serving.extractors import Extractors, Workbench, batches, check_extractors, take_items
 from dmp_jax.tables.encoding import Encoder
 from dmp_jax.tables.names import listed
@@ -52,6 +54,7 @@ def pursue_lazy(
     stop: Stop | None = None,
     *,
     batch_size: int = 256,
+    stakes: Any = None,
 ) -> Trace:
     """Classifies each item, computing only the modalities that it buys, once each.
 
@@ -63,24 +66,24 @@ def pursue_lazy(
             extractor too; those that require it directly are also passed `{fee: its output for their items}`.
         stop: replaces the model's saved `Stop`.
         batch_size: the most items in one call, and the most whose fees' outputs are in memory together.
+        stakes: what is at risk in each item, as in `pursue`.
 
     Raises:
         ExtractorError: an extractor failed. It holds the finished answers, and can resume.
     """
-    if not isinstance(model, Model):
-        raise ValueError(f"model must come from fit or load, not be a {type(model).__name__}")
-    return _Job(model, items, stop, batch_size).run(extractors)
+    check_model(model)
+    return _Job(model, items, stop, batch_size, stakes).run(extractors)
 
 
 class _Job:
     """All the items, a batch at a time. After a failure, `run` picks up where it left off."""
 
-    def __init__(self, model: Model, items: Any, stop: Stop | None, batch_size: int) -> None:
+    def __init__(self, model: Model, items: Any, stop: Stop | None, batch_size: int, stakes: Any) -> None:
         self._model, self._items, self._batches = model, items, batches(items, batch_size)
-        self._limits = resolve(model, stop, len(items))
+        self._limits = staked(resolve(model, stop, len(items)), relative_stakes(model, stakes, len(items)))
         self._parts = jax.device_put((model.policy, model.catalog, model.encoder))
         self._extractors: Extractors = {}
-        self._outcomes: list[core.Outcome] = []
+        self._outcomes: list[Outcome] = []
         self._current: _Batch | None = None
 
     def run(self, extractors: Extractors | None) -> Trace:
@@ -115,7 +118,7 @@ class _Job:
         error.trace = self._trace(self._outcomes + ([batch.finish(stopped)] if len(stopped) else []))
         error._run = self.run
 
-    def _trace(self, outcomes: list[core.Outcome]) -> Trace:
+    def _trace(self, outcomes: list[Outcome]) -> Trace:
         if outcomes:
             return make_trace(self._model, concatenate(outcomes))
         return pursue(self._model, np.zeros((0, self._model.schema.width)), Stop())
@@ -144,47 +147,40 @@ class _Batch:
 
     def pursue(self) -> None:
         rows = np.arange(len(self._numbers))
-        self._extract_free(rows)
-        self._cases = self._map(_begin, (), (self._limits, self._numbers, self._available), rows)
+        while True:
+            self._cases, free = self._map(_begin, (), (self._limits, self._numbers, self._available), rows)
+            if not (wanted := free & ~self._tried).any():
+                break
+            for modality in np.flatnonzero(wanted.any(axis=0)).tolist():
+                self._extract(modality, rows[wanted[:, modality]])
         chosen = np.zeros(len(rows), np.int32)
+        # The open cases keep in step, so that a policy's parameters for a step are read once for them all.
         for index in map(np.int32, range(self._model.catalog.max_steps)):
             waiting = rows
             while len(waiting):
-                proposal = self._map(_propose, (index,), (self._limits, self._cases), waiting)
-                chosen[waiting], self._cases.reason[waiting] = proposal.modality, proposal.reason
-                waiting = waiting[proposal.reason == Reason.OPEN]
+                chosen[waiting] = self._update(_request, index, (), waiting)
+                waiting = waiting[self._cases.reason[waiting] == Reason.OPEN]
                 for modality in np.unique(chosen[waiting]):
                     self._extract(modality, waiting[chosen[waiting] == modality])
+                if len(waiting):
+                    self._update(_receive, index, (self._numbers, self._available, chosen), waiting)
                 waiting = waiting[~self._available[waiting, chosen[waiting]]]
-                self._update(_decline, (), (self._cases, chosen), waiting)
             rows = rows[self._cases.reason[rows] == Reason.OPEN]
-            self._update(_buy, (index,), (self._cases, self._numbers, chosen), rows)
 
     def stopped(self) -> np.ndarray:
         return np.flatnonzero([] if self._cases is None else self._cases.reason != Reason.OPEN)
 
-    def finish(self, rows: np.ndarray) -> core.Outcome:
+    def finish(self, rows: np.ndarray) -> Outcome:
         return self._map(_finish, (self._model.error_costs,), (self._limits, self._cases), rows)
 
     def _map(self, function: Callable[..., Any], shared: tuple[Any, ...], per_row: Any, rows: Array) -> Any:
         return map_rows(function, (self._parts, *shared), per_row, rows, _CHUNK)
 
-    def _update(
-        self, function: Callable[..., Any], shared: tuple[Any, ...], per_row: Any, rows: Array
-    ) -> None:
-        if len(rows):
-            changed = self._map(function, shared, per_row, rows)
-            for whole, part in zip(jax.tree.leaves(self._cases), jax.tree.leaves(changed), strict=True):
-                whole[rows] = part
-
-    def _extract_free(self, rows: np.ndarray) -> None:
-        needs, count = self._model.modalities.needs, len(self._model.modalities)
-        ticks = np.append(self._model.catalog.prices.ticks, 0)
-        free = (ticks[:count] + ticks[needs].sum(axis=1) == 0) & ~self._limits.forbidden[0]
-        # A modality needs more than any of its prerequisites does, so they come before it.
-        for modality in sorted(np.flatnonzero(free).tolist(), key=lambda m: np.sum(needs[m] < count)):
-            prerequisites = needs[modality][needs[modality] < count]
-            self._extract(modality, rows[self._available[:, prerequisites].all(axis=1)])
+    def _update(self, function: Callable[..., Any], index: Array, per_row: Any, rows: Array) -> Any:
+        """Replaces these rows' cases by the function's first result, and returns its second."""
+        changed, result = self._map(function, (index,), (self._limits, self._cases, *per_row), rows)
+        put(self._cases, rows, changed)
+        return result
 
     def _extract(self, modality: int, rows: np.ndarray) -> None:
         rows = rows[~self._tried[rows, modality]]
@@ -212,30 +208,37 @@ class _Batch:
 _Parts = tuple[Policy, Catalog, Encoder]
 
 
-@jax.jit
-def _begin(parts: _Parts, limits: Limits, numbers: Array, available: Array) -> core.Case:
-    policy, catalog, encoder = parts
-    values = jax.vmap(encoder.encode, (0, None))(numbers, catalog.billed).replace(available=available)
-    return jax.vmap(core.begin, (None, None, 0, 0))(policy, catalog, limits, values)
+def _values(parts: _Parts, numbers: Array, available: Array) -> Values:
+    _, catalog, encoder = parts
+    return jax.vmap(encoder.encode, (0, None))(numbers, catalog.billed).replace(available=available)
 
 
 @jax.jit
-def _propose(parts: _Parts, index: Array, limits: Limits, cases: core.Case) -> core.Proposal:
-    return jax.vmap(core.propose, (None, None, 0, 0, None))(*parts[:2], limits, cases, index)
+def _begin(parts: _Parts, limits: Limits, numbers: Array, available: Array) -> tuple[Case, Array]:
+    cases = jax.vmap(core.begin, (None, None, 0, 0))(*parts[:2], limits, _values(parts, numbers, available))
+    return cases, jax.vmap(core.free_to_take, (None, 0, 0))(parts[1], limits, cases)
 
 
 @jax.jit
-def _decline(parts: _Parts, cases: core.Case, modality: Array) -> core.Case:
-    return jax.vmap(core.decline)(cases, modality)
+def _request(parts: _Parts, index: Array, limits: Limits, cases: Case) -> tuple[Case, Array]:
+    cases, proposals = jax.vmap(core.request, (None, None, 0, 0, None))(*parts[:2], limits, cases, index)
+    return cases, proposals.modality
 
 
 @jax.jit
-def _buy(parts: _Parts, index: Array, cases: core.Case, numbers: Array, modality: Array) -> core.Case:
-    policy, catalog, encoder = parts
-    values = jax.vmap(encoder.encode, (0, None))(numbers, catalog.billed)
-    return jax.vmap(core.buy, (None, None, 0, 0, 0, None))(policy, catalog, cases, values, modality, index)
+def _receive(
+    parts: _Parts,
+    index: Array,
+    limits: Limits,
+    cases: Case,
+    numbers: Array,
+    available: Array,
+    modality: Array,
+) -> tuple[Case, None]:
+    receive = jax.vmap(core.receive, (None, None, 0, 0, 0, 0, None))
+    return receive(*parts[:2], limits, cases, _values(parts, numbers, available), modality, index), None
 
 
 @jax.jit
-def _finish(parts: _Parts, error_costs: Array, limits: Limits, cases: core.Case) -> core.Outcome:
+def _finish(parts: _Parts, error_costs: Array, limits: Limits, cases: Case) -> Outcome:
     return jax.vmap(core.finish, (None, None, 0, 0, None))(*parts[:2], limits, cases, error_costs)

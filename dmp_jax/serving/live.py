@@ -1,6 +1,5 @@
 """A live case: the model asks for one thing at a time, and is told the answers as they come."""
 
-import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -8,59 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmp_jax.core.node import Array, Node, static, take
-from dmp_jax.core.stop import Limits, Reason, Stop
+from dmp_jax.core.stop import Reason, Stop
+from dmp_jax.core.trace import check_answered
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model
+from dmp_jax.inference.stakes import relative_stakes, staked
 from dmp_jax.serving import case_text
 from dmp_jax.serving.answers import Cell
-from dmp_jax.serving.runner import Move, Position, Runner
-from dmp_jax.tables.names import listed
-
-
-class _Opening(NamedTuple):
-    """What never changes during a case."""
-
-    model: Model
-    stop: Stop
-    limits: Limits
-    known: dict[int, Cell]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class State:
-    """A live case. It never changes: `tell` returns a new one."""
-
-    _opening: _Opening
-    _answers: dict[int, dict[int, Cell] | None]
-    """By modality, in the order told; None if it was declined."""
-    _held: frozenset[int]
-    _numbers: np.ndarray
-    _free: tuple[int, ...]
-    """The free modalities that wait for an answer. Nothing is bought before them."""
-    _bought: tuple[int, ...]
-    _billed: tuple[int, ...]
-    _position: Position
-
-    def to_json(self) -> str:
-        """The case as plain text, for `resume`. It holds the values that the case was told."""
-        model, stop, limits, known = self._opening
-        names = model.modalities.names
-
-        def by_name(cells: dict[int, Cell]) -> dict[str, Cell]:
-            return {str(model.schema.columns[j].name): cell for j, cell in cells.items()}
-
-        stop = stop.replace(
-            require=[names[m] for m in np.flatnonzero(limits.required)],
-            forbid=[names[m] for m in np.flatnonzero(limits.forbidden)],
-            positive=None if stop.positive is None else limits.positive,
-        )
-        answers = [(names[m], None if c is None else by_name(c)) for m, c in self._answers.items()]
-        return case_text.write(case_text.Record(Runner.of(model).fingerprint, stop, by_name(known), answers))
-
-    def __repr__(self) -> str:
-        modalities = self._opening.model.modalities
-        cost = modalities.prices.exact(self._position.spent)
-        return f"State(bought={[modalities.names[m] for m in self._bought]}, cost={cost:f})"
+from dmp_jax.serving.runner import Runner
+from dmp_jax.serving.state import Opening, State, check_open, check_unanswered, in_rounds, opened, told
 
 
 class Decision(Node):
@@ -71,8 +26,12 @@ class Decision(Node):
         probs: [K] the probabilities of the model's `classes`.
         cost: the bill, as the float that prints as the exact amount.
         reason: why the case stopped; `Reason.OPEN` if it has not.
-        bill: the price of each fee and modality paid for, in the order charged.
+        bill: the price of each fee and modality paid for, in the order charged. A fee that is charged
+            per round stands once, with its total.
         bought: the modalities bought, in order. Free and known ones are not in it.
+        time: the wait so far, as in `Trace`.
+        referred: whether a person should decide the case. `label` still holds the best guess.
+        stopped_at: as in `Trace`.
     """
 
     label: Any = static()
@@ -81,9 +40,26 @@ class Decision(Node):
     reason: Reason
     bill: dict[str, float]
     bought: tuple[str, ...] = static()
+    time: float
+    referred: bool
+    stopped_at: float | None
 
 
-def start(model: Model, stop: Stop | None = None, *, known: Mapping[Any, Any] | None = None) -> State:
+class Quote(NamedTuple):
+    """A modality's price for one case, and the fees that it includes."""
+
+    name: str
+    price: float
+    fees: list[str]
+
+
+def start(
+    model: Model,
+    stop: Stop | None = None,
+    *,
+    known: Mapping[Any, Any] | None = None,
+    stakes: float | None = None,
+) -> State:
     """Opens a live case.
 
     Args:
@@ -91,13 +67,18 @@ def start(model: Model, stop: Stop | None = None, *, known: Mapping[Any, Any] | 
         stop: replaces the model's saved `Stop`.
         known: values by column that are already at hand. They are used and not billed. A missing value
             counts as not known.
+        stakes: what is at risk in this case, as in `pursue`.
     """
     runner = Runner.of(model)
+    if stakes is not None:
+        stop = _with_stakes(model, model.stop if stop is None else stop, stakes)
     return _start(runner, model, stop, runner.reader.read({} if known is None else known))
 
 
 def ask(model: Model, state: State, *, top: int = 1, pending: Iterable[str] = ()) -> list[str]:
     """Names what to get next, best first. The list is empty once the case has stopped.
+
+    Under `rounds` or a `deadline` it names all that the present round still awaits, whatever `top` is.
 
     Args:
         model: the one that started the case.
@@ -106,24 +87,25 @@ def ask(model: Model, state: State, *, top: int = 1, pending: Iterable[str] = ()
         pending: earlier suggestions whose answers are still to come. They are not named again, and
             their money is set aside.
     """
-    runner, modalities, position = _runner(model, state), model.modalities, state._position
+    runner, modalities, position = _runner(model, state), model.modalities, state._now.position
     if not isinstance(top, int | numbers.Integral) or top < 1:
         raise ValueError(f"top is {top!r}; it must be a whole number, 1 or more")
     awaited = [*dict.fromkeys(map(modalities.index, [pending] if isinstance(pending, str) else pending))]
     for modality in awaited:
-        _check_open(runner, state, modality)
+        check_open(state, modality)
+        check_unanswered(state, modality)
     if state._free:
-        return [modalities.names[m] for m in state._free if m not in awaited][:top]
+        free = [modalities.names[m] for m in state._free if m not in awaited]
+        return free if in_rounds(state) else free[:top]
+    check_answered(position.reason)
+    if in_rounds(state):
+        members = sorted(np.flatnonzero(position.queue), key=position.queue.__getitem__)
+        return [modalities.names[m] for m in members if m not in awaited]
 
-    required, names = state._opening.limits.required, []
-    for _ in range(min(top, model.catalog.max_steps - len(state._bought) - len(awaited))):
-        # Nothing else may take the money of a required modality that waits for its prerequisite.
-        if awaited and any(
-            not position.settled[m] and set(awaited) & set(runner.needs[m]) for m in np.flatnonzero(required)
-        ):
-            break
+    names = []
+    for _ in range(top):
         for modality in awaited:
-            position = runner.advance(position, Move.RESERVE, modality, state._numbers)
+            position = runner.order(position, modality)
         if position.reason != Reason.OPEN:
             break
         names.append(modalities.names[position.modality])
@@ -131,11 +113,29 @@ def ask(model: Model, state: State, *, top: int = 1, pending: Iterable[str] = ()
     return names
 
 
-def tell(model: Model, state: State, name: str, values: Any) -> State:
+def next_round(model: Model, state: State) -> list[str]:
+    """All that can be fetched together at no extra cost: the free modalities, or the present round."""
+    return ask(model, state, top=max(1, len(state._free)))
+
+
+def quote(model: Model, state: State, names: Iterable[str]) -> list[Quote]:
+    """What each modality of a round would add to the bill. A fee that they share goes with the first."""
+    book, items, settled = _runner(model, state).book, model.modalities.items, state._now.position.settled
+    quotes = []
+    for name in names:
+        due = book.due(settled, model.modalities.index(name))
+        settled = settled | due
+        fees = [items[i] for i in np.flatnonzero(due) if i >= book.num_modalities]
+        quotes.append(Quote(name, float(book.prices.money(book.bill(due))), fees))
+    return quotes
+
+
+def tell(model: Model, state: State, name: str, values: Any, *, billed: bool = False) -> State:
     """Gives a case the answer for one modality, and bills it.
 
     Any modality that the case could buy is accepted, even after it has stopped, since the answer may have
-    been ordered before. The model then thinks again, so a surprise can reopen the case.
+    been ordered before. The model then thinks again, so a surprise can reopen the case. So can a late
+    result for a modality that was declined.
 
     Args:
         model: the one that started the case.
@@ -144,29 +144,36 @@ def tell(model: Model, state: State, name: str, values: Any) -> State:
         values: a dict by column, or a list in the order of its columns, with None for a missing value.
             None in place of them all declines the modality, and nothing is billed. So does an answer
             in which every value is missing, unless the price list says `if_missing=billed`.
+        billed: pay even if no result came, as for a call that timed out. Its late result is not billed again.
 
     Raises:
         ValueError: the answer is wrong or repeated, or does not fit the budget.
     """
     runner, modality = _runner(model, state), model.modalities.index(name)
-    _check_open(runner, state, modality)
+    check_open(state, modality)
     cells = None if values is None else runner.reader.read(values, model.schema.members[modality])
-    return _tell(runner, state, modality, cells)
+    return told(runner, state, modality, cells, bool(billed))
 
 
 def decide(model: Model, state: State) -> Decision:
     """Classifies a case from what it holds, whether or not it has stopped."""
-    runner, modalities = _runner(model, state), model.modalities
-    class_index, probs = runner.finish(state._position)
-    ticks = [state._position.spent, *(runner.ticks[item] for item in state._billed)]
-    cost, *prices = modalities.prices.money(np.array(ticks)).tolist()
+    runner, modalities, (position, bought, charged) = _runner(model, state), model.modalities, state._now
+    outcome, book = runner.finish(position), runner.book
+    check_answered(max(outcome.reason, position.reason))
+    # A free modality whose answer came late took a step, but is no purchase.
+    bought, charged = (tuple(i for i in items if i not in runner.free) for items in (bought, charged))
+    ticks = {modalities.items[item]: charged.count(item) * book.prices.ticks[item] for item in charged}
+    cost, *prices = book.prices.money(np.array([position.spent, *ticks.values()])).tolist()
     return Decision(
-        label=model.classes[class_index],
-        probs=probs,
+        label=model.classes[outcome.class_index],
+        probs=outcome.probs,
         cost=cost,
-        reason=Reason.OPEN if state._free else Reason(state._position.reason),
-        bill={modalities.items[item]: price for item, price in zip(state._billed, prices, strict=True)},
-        bought=tuple(modalities.names[m] for m in state._bought),
+        reason=Reason.OPEN if state._free or position.queue.any() else Reason(position.reason),
+        bill=dict(zip(ticks, prices, strict=True)),
+        bought=tuple(modalities.names[m] for m in bought),
+        time=float(book.delays.money(outcome.elapsed)),
+        referred=bool(outcome.referred),
+        stopped_at=None if outcome.stopped_at is None else float(outcome.stopped_at),
     )
 
 
@@ -185,10 +192,11 @@ def resume(model: Model, text: str | bytes) -> State:
                 raise ValueError("its positive class is not one of the model's")
             stop = stop.replace(positive=model.classes[stop.positive])
         state = _start(runner, model, stop, runner.reader.restore(record.known))
-        for name, values in record.answers:
+        for name, values, billed in record.answers:
             modality = model.modalities.index(name)
-            _check_open(runner, state, modality)
-            state = _tell(runner, state, modality, None if values is None else runner.reader.restore(values))
+            check_open(state, modality)
+            cells = None if values is None else runner.reader.restore(values)
+            state = told(runner, state, modality, cells, billed)
     except ValueError as error:
         raise ValueError(f"{case_text.DAMAGED}: {str(error)[:400]}") from None
     return state
@@ -208,115 +216,14 @@ def _check_same_model(runner: Runner, fingerprint: str) -> None:
         raise ValueError("this case was started with another model or other prices; go on with that model")
 
 
+def _with_stakes(model: Model, stop: Stop, stakes: float) -> Stop:
+    """The stakes become part of the `Stop`, which the case's text stores. They round as in a table."""
+    limits = staked(resolve(model, stop, 1), relative_stakes(model, stakes, 1))
+    scaled = (name for name in ("tradeoff", "confidence") if getattr(stop, name) is not None)
+    return stop.replace(**{name: getattr(limits, name)[0] for name in scaled})
+
+
 def _start(runner: Runner, model: Model, stop: Stop | None, cells: dict[int, Cell]) -> State:
     limits = take(resolve(model, stop, 1), 0)
     known: dict[int, Cell] = {j: cell for j, cell in cells.items() if cell is not None}
-    numbers = np.full(len(model.schema.columns), np.nan, np.float32)
-    numbers[list(known)] = [runner.reader.number(j, cell) for j, cell in known.items()]
-    opening = _Opening(model, model.stop if stop is None else stop, limits, known)
-    return _begin(runner, opening, {}, frozenset(known), numbers)
-
-
-def _begin(
-    runner: Runner,
-    opening: _Opening,
-    answers: dict[int, dict[int, Cell] | None],
-    held: frozenset[int],
-    numbers: np.ndarray,
-) -> State:
-    """Opens the case on the free answers so far. A policy sees them all at once, as it does in a table."""
-    count = len(opening.model.modalities)
-    known = np.zeros(len(numbers), bool)
-    known[list(opening.known)] = True
-    at_hand = [answers.get(m) is not None for m in range(count)]
-    position = runner.begin(opening.limits, numbers, known, np.array(at_hand))
-    free = tuple(
-        m
-        for m in range(count)
-        if not (runner.ticks[m] or position.settled[m] or m in answers or opening.limits.forbidden[m])
-        and all(position.settled[item] for item in runner.needs[m])
-    )
-    return State(
-        _opening=opening,
-        _answers=answers,
-        _held=held,
-        _numbers=numbers,
-        _free=free,
-        _bought=(),
-        _billed=(),
-        _position=position,
-    )
-
-
-def _check_open(runner: Runner, state: State, modality: int) -> None:
-    """Refuses a modality that no suggestion could have named."""
-    names, settled = state._opening.model.modalities.names, state._position.settled
-    name = names[modality]
-    if modality in state._answers:
-        raise ValueError(f"{name!r} has been {'answered' if settled[modality] else 'declined'} already")
-    if settled[modality]:
-        raise ValueError(f"{name!r} is known already")
-    if state._opening.limits.forbidden[modality]:
-        raise ValueError(f"{name!r} is forbidden by this case's Stop")
-    if state._free and modality not in state._free:
-        waiting = listed(names[m] for m in state._free)
-        raise ValueError(f"the free modalities come first: answer {waiting}, or decline with None")
-    if earlier := [names[i] for i in runner.needs[modality] if i < len(names) and not settled[i]]:
-        raise ValueError(f"{name!r} requires {earlier[0]!r}, which the case does not hold")
-
-
-def _tell(runner: Runner, state: State, modality: int, cells: dict[int, Cell] | None) -> State:
-    model, held, numbers = state._opening.model, state._held, state._numbers
-    cells = None if cells is None else _complete(state, modality, cells)
-    answers = state._answers | {modality: cells}
-    if cells is not None:
-        numbers = numbers.copy()
-        for j, cell in cells.items():
-            # The policy has seen a column that two panels share, so its first value stands.
-            if j not in held:
-                numbers[j] = runner.reader.number(j, cell)
-        held = held.union(cells)
-    if state._free:
-        return _begin(runner, state._opening, answers, held, numbers)
-
-    bought, billed, move = state._bought, state._billed, Move.DECLINE
-    if cells is not None:
-        due = [item for item in (*runner.needs[modality], modality) if not state._position.settled[item]]
-        _check_affordable(model, state, modality, sum(runner.ticks[item] for item in due))
-        bought, billed, move = (*bought, modality), (*billed, *due), Move.BUY
-    return State(
-        _opening=state._opening,
-        _answers=answers,
-        _held=held,
-        _numbers=numbers,
-        _free=(),
-        _bought=bought,
-        _billed=billed,
-        _position=runner.advance(state._position, move, modality, numbers),
-    )
-
-
-def _complete(state: State, modality: int, cells: dict[int, Cell]) -> dict[int, Cell] | None:
-    """Checks that the cells are the modality's, and all of them. None means that it brought nothing."""
-    model = state._opening.model
-    name, members = model.modalities.names[modality], model.schema.members[modality]
-    billed, columns = model.modalities.billed[modality], model.schema.columns
-    if stray := cells.keys() - members:
-        expected = listed(columns[j].name for j in members)
-        raise ValueError(f"{name!r} has no column {columns[min(stray)].name!r}; it takes {expected}")
-    if billed and not cells:
-        return dict.fromkeys(members)
-    if absent := [columns[j].name for j in members if j not in cells and j not in state._held]:
-        raise ValueError(f"the answer for {name!r} lacks {listed(absent)}; give None for a missing value")
-    if billed or any(cell is not None for cell in cells.values()):
-        return cells
-    return None if np.isnan(state._numbers[list(members)]).all() else cells
-
-
-def _check_affordable(model: Model, state: State, modality: int, price: int) -> None:
-    name, exact = model.modalities.names[modality], model.modalities.prices.exact
-    left = int(state._opening.limits.budget) - state._position.spent
-    if price > left:
-        raise ValueError(f"{name!r} costs {exact(price):f}, but only {exact(left):f} of the budget is left")
-    if len(state._bought) == model.catalog.max_steps:
-        raise ValueError(f"{name!r} cannot be bought: the model allows {len(state._bought)} purchases a case")
+    return opened(runner, Opening(model, model.stop if stop is None else stop, limits, known))

@@ -1,6 +1,5 @@
 """The model file: safetensors arrays, with a JSON description of the model and a checksum. No pickle."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -15,14 +14,17 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from dmp_jax.core.node import Node, stored_class, stored_name
+from dmp_jax.core.node import Node
 from dmp_jax.core.stop import Stop
 from dmp_jax.inference.compiled import make_room
+from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model
+from dmp_jax.serving.stored_names import is_users, stored_fields, stored_name
+from dmp_jax.serving.user_classes import find_class, origin
 from dmp_jax.tables.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "dmp_jax"
 
 
@@ -32,11 +34,11 @@ def save(model: Model, path: str | os.PathLike[str], *, stop: Stop | None = None
     Args:
         model: from `fit`. If it remembers training rows, a warning says so.
         path: where to write.
-        stop: saved in place of the model's own, and used by `pursue` when it is given none.
+        stop: saved in place of the model's own `Stop` and `Aim`, and used by `pursue` when it is given none.
     """
     if not isinstance(model, Model):
         raise ValueError(f"save takes the model and then the path, not a {type(model).__name__}")
-    model = model if stop is None else model.replace(stop=stop)
+    model = model if stop is None else model.replace(stop=stop, aim=None)
     resolve(model, None, 1)
     description, arrays = _flatten(model)
     header = {"format": FORMAT_VERSION, "model": description, "sha256": _checksum(description, arrays)}
@@ -54,6 +56,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Reads a model file. It runs no code from the file; import your own method's module first."""
     if not Path(path).is_file():
         raise ValueError(f"{path}: there is no such model file")
+    check_not_forked()
     make_room()
     damaged = f"{path} is not a whole dmp_jax model file"
     try:
@@ -63,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         version, description, checksum = header["format"], header["model"], header["sha256"]
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError(f"{damaged}: it is cut short or of another kind; copy or fit it again") from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"{path} has format version {version}, which needs a newer dmp_jax")
     if checksum != _checksum(description, arrays):
         raise ValueError(f"{damaged}: its checksum does not match, so it was altered; copy or fit it again")
@@ -78,11 +81,11 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def fingerprint(model: Model) -> str:
-    """Identifies a model, its prices included and its `Stop` aside, across saving, loading and releases.
+    """Identifies a model with its prices, but not its `Stop` or `Aim`, across saving, loading and releases.
 
     Stored live cases hold it. Fields that are None are left out, so that a later release can add one.
     """
-    return _checksum(*_flatten(model.replace(stop=None, method=None), keep_none=False))
+    return _checksum(*_flatten(model.replace(stop=None, aim=None, method=None), for_fingerprint=True))
 
 
 def _checksum(description: Any, arrays: Mapping[str, np.ndarray]) -> str:
@@ -93,14 +96,17 @@ def _checksum(description: Any, arrays: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _flatten(model: Model, *, keep_none: bool = True) -> tuple[Any, dict[str, np.ndarray]]:
+def _flatten(model: Model, *, for_fingerprint: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
 
     def describe(value: Any) -> Any:
         if isinstance(value, Node):
-            fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}  # type: ignore[arg-type]
-            kept = {name: field for name, field in fields.items() if keep_none or field is not None}
-            return {"node": stored_name(type(value)), "fields": kept}
+            cls = type(value)
+            fields = {name: describe(getattr(value, today)) for name, today in stored_fields(cls).items()}
+            if for_fingerprint:
+                fields = {name: field for name, field in fields.items() if field is not None}
+            source = origin(cls) if is_users(cls) and not for_fingerprint else {}
+            return {"node": stored_name(cls), "fields": fields} | source
         if isinstance(value, np.generic):
             return {"scalar": value.item(), "dtype": value.dtype.str}
         if isinstance(value, np.ndarray | jax.Array):
@@ -129,12 +135,9 @@ def _flatten(model: Model, *, keep_none: bool = True) -> tuple[Any, dict[str, np
 def _rebuild(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     match description:
         case {"node": name, "fields": fields}:
-            if (cls := stored_class(name)) is None:
-                raise ValueError(
-                    f"the model uses the class {name.removeprefix('user.')}; "
-                    "import the module that defines it before loading"
-                )
-            return cls(**{field: _rebuild(value, arrays) for field, value in fields.items()})
+            cls = find_class(name, description)
+            today = stored_fields(cls)
+            return cls(**{today[field]: _rebuild(value, arrays) for field, value in fields.items()})
         case {"scalar": value, "dtype": dtype}:
             if np.dtype(dtype).kind not in "biufU":
                 raise TypeError(f"it holds a scalar of the type {dtype}")

@@ -1,6 +1,7 @@
 """Writes a file so that a crash leaves the old one whole."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -28,5 +29,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+    except OSError as error:
+        # A write that runs out of room names no file, and the draft's name would mean nothing to the user.
+        if error.errno in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT) and error.filename in (None, str(draft)):
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)

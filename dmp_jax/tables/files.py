@@ -2,17 +2,31 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from dmp_jax.tables.blocks import Block, open_blocks
-from dmp_jax.tables.columns import Interpreter, Kind
+from dmp_jax.tables.blocks import Block, RawColumn, open_blocks
+from dmp_jax.tables.cells import Cells, as_text, matching
+from dmp_jax.tables.column import Column
+from dmp_jax.tables.frames import as_floats
+from dmp_jax.tables.margins import Margins
 from dmp_jax.tables.names import listed, match_names, name_key, nearest, quoted
+from dmp_jax.tables.notation import Kind, Notation
+from dmp_jax.tables.reader import Reader
 from dmp_jax.tables.schema import MAX_COLUMNS
+from dmp_jax.tables.words import MISSING, spreadsheet_error
 
-_CHUNK_CELLS = 1 << 22
-_CHUNK_ROWS = (1 << 9, 1 << 16)
+Wanted = Column | Kind | Literal["label", "id"] | None
+"""How to read a column: as a model's, as a kind, as text that keeps its spelling, or as its cells suggest."""
+
+# A chunk holds about this many cells, within these bounds on its rows.
+_CHUNK_CELLS, _CHUNK_ROWS = 1 << 22, (1 << 9, 1 << 16)
 
 
 class TableFile:
@@ -23,11 +37,12 @@ class TableFile:
         expected: Names of columns that the caller looks for. They help to find the header, and a column that
             differs from one only in letter case, spaces or underscores takes its spelling.
         decimal: `"."` or `","`, for a file whose numbers leave the decimal mark in doubt.
+        dates: `DAY_FIRST` or `MONTH_FIRST`, for a file whose dates leave that in doubt.
         presume_point: Whether `1.234` may be taken to have a decimal point when nothing shows the mark.
 
     Attributes:
         names: The named columns, in the file's order.
-        uses_decimal_comma: Whether some column has been read with a decimal comma.
+        notations: By column that has been read, its kind, unit and convention.
     """
 
     def __init__(
@@ -36,14 +51,16 @@ class TableFile:
         *,
         expected: Iterable[str] = (),
         decimal: str | None = None,
+        dates: str | None = None,
         presume_point: bool = True,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
-        self.path, self._decimal, expected = os.fspath(path), decimal, list(expected)
+        self.path, expected = os.fspath(path), list(expected)
         self._source = open_blocks(self.path, expected)
-        self._presumed = self._source.presumed_decimal if presume_point else None
-        self.uses_decimal_comma = False
+        self._decimal, self._dates = decimal, dates
+        self._presume_point = presume_point and self._source.presumes_point
+        self.notations: dict[str, Notation] = {}
         header = self._source.names
         if len(header) > MAX_COLUMNS:
             raise ValueError(f"{self.path} has more than {MAX_COLUMNS:,} columns. Delete those not needed.")
@@ -66,14 +83,14 @@ class TableFile:
             )
         return [found[name] for name in names]
 
-    def read(self, kinds: Mapping[str, Kind | None]) -> pd.DataFrame:
-        """Reads the given columns, each as its kind, or as its values suggest if that is None.
+    def read(self, kinds: Mapping[str, Wanted]) -> pd.DataFrame:
+        """Reads the given columns as numbers, times or text. The index is the rows' numbers in the file.
 
-        The index is the rows' numbers in the file.
+        Rows that are no cases, such as totals, are skipped with a warning.
         """
         return next(self.chunks(kinds, rows=sys.maxsize))
 
-    def chunks(self, kinds: Mapping[str, Kind | None], *, rows: int | None = None) -> Iterator[pd.DataFrame]:
+    def chunks(self, kinds: Mapping[str, Wanted], *, rows: int | None = None) -> Iterator[pd.DataFrame]:
         """Like `read`, some `rows` at a time. There is at least one chunk, and the last may be empty."""
         names = self.find(kinds, "which is needed")
         for name in names:
@@ -84,11 +101,97 @@ class TableFile:
                 )
         if rows is None:
             rows = min(max(_CHUNK_CELLS // len(self._source.names), _CHUNK_ROWS[0]), _CHUNK_ROWS[1])
-        interpreter = Interpreter(self.path, kinds, self._decimal, self._presumed)
+        positions = [self._positions[name][0] for name in names]
+        wanted = dict(zip(positions, kinds.values(), strict=True))
+        margins = Margins(
+            self.path,
+            self._source.names,
+            label=next((j for j, kind in wanted.items() if kind == "label"), None),
+            categories={j: c.categories for j, c in wanted.items() if isinstance(c, Column) and c.categories},
+        )
+        expected = {name: _notation(kind) for name, kind in kinds.items()}
+        reader = Reader(expected, decimal=self._decimal, dates=self._dates, presume_point=self._presume_point)
+        self.notations = reader.notations
 
         def frame(block: Block) -> pd.DataFrame:
-            interpreted = interpreter.frame(block)
-            self.uses_decimal_comma = interpreter.uses_decimal_comma
-            return interpreted
+            raw = dict(zip(kinds, block.columns, strict=True))
+            units = {name: margins.units.get(j) for name, j in zip(kinds, positions, strict=True)}
+            try:
+                cells = {n: _cells(n, raw[n], reader.notations[n], units[n], block.rows) for n in kinds}
+                values = reader.read(cells)
+                columns = {
+                    name: _as_text(cells[name], raw[name], kind)
+                    if name not in values
+                    else np.round(values[name] * 1e6).astype("datetime64[us]")
+                    if reader.notations[name].kind == "time"
+                    else values[name]
+                    for name, kind in kinds.items()
+                }
+            except ValueError as error:
+                raise ValueError(f"{self.path}, {error}") from None
+            return pd.DataFrame(columns, index=pd.Index(block.rows, name="row"))
 
-        return map(frame, self._source.blocks([self._positions[name][0] for name in names], rows))
+        return map(frame, self._source.blocks(positions, rows, margins))
+
+
+def _notation(wanted: Wanted) -> Notation:
+    if isinstance(wanted, Column):
+        # A new file may come from another program, so decimal commas in training do not settle its 1.234.
+        return wanted.notation._replace(convention=None) if wanted.convention == "," else wanted.notation
+    return Notation("category" if wanted == "label" or wanted == "id" else wanted)
+
+
+def _cells(name: str, raw: RawColumn, known: Notation, unit: str | None, rows: np.ndarray) -> Cells:
+    """`unit` is the one that a row of units states."""
+    if raw.stored is None or known.kind == "category":
+        return Cells(name, raw.text, unit=unit, rows=rows)
+    if pa.types.is_duration(raw.stored.type) and not known.is_first_release:
+        return Cells.of(name, raw.stored.to_pandas(), rows)
+    stored = as_floats(name, _plain_numbers(raw.stored).to_numpy(zero_copy_only=False), rows)
+    # A model that was fitted on the fractions themselves goes on reading them.
+    if raw.is_percentage is not None and (known.unit or not known.kind):
+        stored, unit = np.where(raw.is_percentage, np.round(100 * stored, 12), stored), "%"
+    return Cells(name, raw.text, stored, unit=unit, rows=rows)
+
+
+def _plain_numbers(stored: pa.Array) -> pa.Array:
+    if pa.types.is_decimal(stored.type):
+        return stored.cast(pa.large_string()).cast(pa.float64())
+    return stored.cast(pa.int64()) if pa.types.is_duration(stored.type) else stored
+
+
+def _as_text(cells: Cells, raw: RawColumn, wanted: Wanted) -> Any:
+    """A column of categories, labels or ids. An id is missing only if it is empty."""
+    missing = cells.among([""] if wanted == "id" else MISSING)
+    if wanted in (None, "category"):
+        # It may be a code, so the schema gets to see it, and to say so.
+        missing &= ~matching(cells.texts, "^NA$")
+    elif wanted == "id":
+        suspects = np.flatnonzero(matching(cells.texts, "^#"))
+        failed = [index for index in suspects if spreadsheet_error(cells.texts[index].as_py())]
+        cells.refuse(np.isin(np.arange(len(missing)), failed), "", "")
+    values = cells.texts.take(pa.array(cells.codes, mask=missing[cells.codes]))
+    if raw.stored is not None:
+        values = pc.coalesce(
+            values, _ids(cells.name, raw.stored) if wanted == "id" else _numerals(raw.stored)
+        )
+    return values.to_pandas().array
+
+
+def _numerals(stored: pa.Array) -> pa.Array:
+    numbers = _plain_numbers(stored)
+    return pc.if_else(pc.is_nan(numbers), None, numbers).cast(pa.large_string())
+
+
+def _ids(name: str | int, stored: pa.Array) -> pa.Array:
+    """Stored numbers with all their digits."""
+    if not pa.types.is_floating(stored.type):
+        return stored.cast(pa.large_string())
+    values = stored.to_numpy(zero_copy_only=False)
+    if np.any(np.spacing(np.abs(values)) > 1):
+        warnings.warn(
+            f"the ids in column {quoted(name)} were saved as floating-point numbers, which are too short for "
+            "them, so different ids may have become one. Save them as text.",
+            stacklevel=2,
+        )
+    return as_text(None if np.isnan(v) else str(v) if v % 1 else f"{v:.0f}" for v in values)

@@ -1,11 +1,10 @@
 """Finding the row of column names among a sheet's first rows, under any titles and notes."""
 
 import statistics
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dmp_jax.tables.names import name_key
+from dmp_jax.tables.names import clean, name_key
 
 Cell = str | float
 """Text as it was typed, or a fraction that a spreadsheet stored as a number."""
@@ -18,11 +17,6 @@ class Header(NamedTuple):
     row: int  # Counted from 1.
     names: list[str]  # Empty for a column without a name.
     found: int  # How many of the expected names it holds.
-
-
-def clean(cell: Cell) -> str:
-    """A cell's text with composed accents and without padding."""
-    return unicodedata.normalize("NFC", str(cell).replace("\0", "").replace("\ufeff", "")).strip()
 
 
 def is_blank(cells: Sequence[Cell]) -> bool:

@@ -1,5 +1,6 @@
 """The user's labels, row weights and error costs, as arrays."""
 
+import collections
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,27 +9,73 @@ from typing import Any
 import numpy as np
 
 from dmp_jax.core.money import to_decimal
-from dmp_jax.tables.cells import category
-from dmp_jax.tables.names import listed, suggestion
+from dmp_jax.tables import numerals, words
+from dmp_jax.tables.names import listed, quoted, suggestion
 
 MAX_CLASSES = 1000
+# This many different numbers, such as ratings, may well be classes, whatever they look like.
+_FEW_CLASSES = 20
+# Classes that are numbered from 0 or 1 use at least this share of the numbers up to the last.
+_NUMBERED = 0.9
+# Of a measurement's values, at least this share occur only once or twice.
+_SELDOM_REPEATED = 0.1
 
 
 def read_labels(y: Any, num_rows: int) -> np.ndarray:
-    """Checks that there is one label for each row, and none is missing."""
+    """Checks that there is one label for each row, and none is missing. Gives each class one spelling."""
     # In a list, NumPy would turn a NaN beside text into the class "nan".
     labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.shape != (num_rows,):
         raise ValueError(f"x has {num_rows} rows, but y has the shape {labels.shape}; give one label per row")
-    if labels.dtype.kind in "fO":
-        missing = np.array([is_absent(label) for label in labels.tolist()], bool)
-        if missing.any():
-            row = y.index[missing.argmax()] if hasattr(y, "iloc") else missing.argmax()
-            raise ValueError(f"row {row} has no label; fill it in or drop the row")
+    if labels.dtype.kind not in "fOU":
+        return labels
+    cells = labels.tolist()
+    try:
+        distinct = dict.fromkeys(cells)
+    except TypeError:
+        raise ValueError("y holds lists or records; give one label per row") from None
+    for label in distinct:
+        blank = is_absent(label) or (isinstance(label, str) and not label.strip())
+        if (error := words.spreadsheet_error(label)) or blank:
+            row = y.index[cells.index(label)] if hasattr(y, "iloc") else cells.index(label)
+            raise ValueError(
+                f"row {row}: the label {quoted(label)} {error}"
+                if error
+                else f"row {row} has no label; fill it in or drop the row"
+            )
     # Python objects become one type, so that they sort.
-    return np.array(labels.tolist()) if labels.dtype.kind == "O" else labels
+    labels = np.array(cells) if labels.dtype.kind == "O" else labels
+    if labels.dtype.kind != "U":
+        return labels
+    spellings = class_spellings(collections.Counter(cells := labels.tolist()), tell_codes_apart=True)
+    return (
+        labels if len(set(spellings.values())) == len(spellings) else np.array([spellings[c] for c in cells])
+    )
+
+
+def class_spellings(counts: Mapping[str, int], *, tell_codes_apart: bool = False) -> dict[str, str]:
+    """For each label, the commonest spelling of its class.
+
+    Args:
+        counts: how many rows have each label.
+        tell_codes_apart: whether short codes that differ in case, such as `a` and `A`, are different classes.
+    """
+    keys = {text: words.category(text) for text in counts}
+    usual = words.usual_spellings(dict.fromkeys(keys.values(), 1))
+    codes = words.short_codes(usual) if tell_codes_apart else []
+    classes = collections.defaultdict(list)
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        classes[text.strip() if keys[text] in codes else usual[keys[text]]].append(text)
+    for texts in classes.values():
+        if len(texts) > 1:
+            warnings.warn(
+                f"the labels {listed(texts)} count as one class; rename them if they differ", stacklevel=2
+            )
+    return {
+        text: texts[0].strip() if len(texts) > 1 else text for texts in classes.values() for text in texts
+    }
 
 
 def label_name(y: Any) -> str | None:
@@ -47,12 +94,39 @@ def find_classes(labels: np.ndarray) -> tuple[Any, ...]:
     """The distinct labels, sorted."""
     if labels.dtype.kind not in "biufU":
         raise ValueError(f"labels must be numbers or text, not {labels.dtype}; convert them first")
-    classes = tuple(np.unique(labels).tolist())
+    distinct, counts = np.unique(labels, return_counts=True)
+    classes = tuple(distinct.tolist())
+    refuse_measurement(classes, counts)
     if len(classes) < 2:
         raise ValueError(f"the labels hold only one class, {listed(classes)}; at least two are needed")
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"there are {len(classes)} classes and the limit is {MAX_CLASSES}; is it the label?")
     return classes
+
+
+def refuse_measurement(classes: Sequence[Any], counts: np.ndarray) -> None:
+    """Refuses labels that are plainly a measurement, given the [K] rows of each distinct one."""
+    seldom_repeated = 2 * len(classes) > counts.sum()
+    if len(classes) <= (_FEW_CLASSES // 2 if seldom_repeated else _FEW_CLASSES):
+        return
+    amounts = [numerals.split_amount(numerals.to_ascii(str(label))) for label in classes]
+    found = [a for a in amounts if a and numerals.readings(a.numeral)]
+    if len(found) < _NUMBERED * len(classes) or len({numerals.unit_key(a.unit) for a in found} - {""}) > 1:
+        return
+    values = np.array([float(min(numerals.readings(a.numeral).values())) for a in found])
+    is_whole = not (np.any(values % 1) or any(a.unit for a in found))
+    is_numbered = is_whole and values.min() in (0, 1) and len(values) >= _NUMBERED * values.max()
+    if is_numbered and (len(classes) <= _FEW_CLASSES or not seldom_repeated):
+        return
+    problem = f"its {len(classes):,} different values run from {values.min():g} to {values.max():g}"
+    remedy = "name another label, or group the values into classes such as low and high"
+    if not is_whole or seldom_repeated or np.mean(counts <= 2) >= _SELDOM_REPEATED:
+        raise ValueError(
+            f"the label is a measurement, not a class: {problem}; {remedy}; if they are codes, put a letter "
+            "before each"
+        )
+    if 2 * len(values) > np.ptp(values):
+        warnings.warn(f"the label may be a measurement, and is taken for classes; {remedy}", stacklevel=2)
 
 
 def respelled(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
@@ -70,10 +144,17 @@ def respelled(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
 
 
 def class_index(label: Any, classes: Sequence[Any]) -> int:
-    """Finds a class: exactly or, where only one fits, up to case and spacing."""
+    """Finds a class: exactly or, where only one fits, up to case, spacing and the word for yes or no."""
     if label in classes:
         return classes.index(label)
-    alike = [k for k, known in enumerate(classes) if category(known) == category(label)]
+    alike = [k for k, known in enumerate(classes) if words.category(known) == words.category(label)]
+    if not alike:
+        answers = words.yes_and_no([words.category(known) for known in classes])
+        alike = [
+            k
+            for k, known in enumerate(classes)
+            if answers.get(words.category(known), "") is words.truth(label)
+        ]
     if len(alike) != 1:
         raise ValueError(f"the model knows no class {label!r}; {suggestion(label, classes)}")
     return alike[0]

@@ -1,5 +1,6 @@
 """The price list: which columns are sold together, for how much, and after what."""
 
+import collections
 import functools
 import graphlib
 import numbers
@@ -11,10 +12,12 @@ import numpy as np
 
 from dmp_jax.core.money import Prices
 from dmp_jax.core.node import Array, Node, static
-from dmp_jax.tables.names import fold, name_key, suggestion
+from dmp_jax.core.price_book import PriceBook, Timing
+from dmp_jax.tables.names import fold, match_names, name_key, split_names, suggestion
+from dmp_jax.tables.price_match import match_table
 
 MAX_ITEMS = 5000
-_KEYS = ("name", "cost", "columns", "requires", "if_missing")
+_KEYS = ("name", "cost", "columns", "requires", "if_missing", "delay", "charged")
 
 
 class Modalities(Node):
@@ -28,6 +31,8 @@ class Modalities(Node):
         requires: for each modality and then each fee, the items that it requires directly.
         billed: for each modality, whether it is paid for even when it has no values.
         width: the number of columns that the table must have, if known.
+        delays: each item's wait, if the list gives any.
+        per_round: the fees that are charged in each round, if any are.
     """
 
     prices: Prices
@@ -37,6 +42,8 @@ class Modalities(Node):
     requires: tuple[tuple[int, ...], ...] = static()
     billed: tuple[bool, ...] = static()
     width: int | None = static(default=None)
+    delays: Prices | None = None
+    per_round: tuple[int, ...] | None = static(default=None)
 
     @classmethod
     def from_groups(cls, group: Any, costs: Any, *, names: Sequence[str] | None = None) -> "Modalities":
@@ -84,7 +91,8 @@ class Modalities(Node):
 
         Args:
             rows: each has a `name` and a `cost`, and may have `columns` (names or positions; a fee has
-                none), `requires` (names of other rows) and `if_missing` ("declined" or "billed").
+                none), `requires` (names of other rows), `if_missing` ("declined" or "billed"), `delay`, and
+                for a fee `charged` ("once" or "per round").
         """
         items = [_read_row(row) for row in rows]
         if len(items) > MAX_ITEMS:
@@ -96,17 +104,16 @@ class Modalities(Node):
         if not count:
             raise ValueError("the price list has no row with columns, so there is nothing to buy")
         names = [item["name"] for item in items]
-        index: dict[str, int] = {}
-        for position, name in enumerate(names):
-            if index.setdefault(name_key(name), position) != position:
-                raise ValueError(f"two rows are named {name!r}; give each its own name")
+        _refuse_twins(items)
+        index = _NameIndex(names)
         for item in items:
             for name in item["requires"]:
-                if name_key(name) not in index:
+                if index(name) is None:
                     hint = suggestion(name, names)
                     raise ValueError(f"{item['name']!r} requires {name!r}, which has no row; {hint}")
-        requires = tuple(tuple(index[name_key(name)] for name in item["requires"]) for item in items)
+        requires = tuple(tuple(index(name) for name in item["requires"]) for item in items)
         _buying_order(requires, names)
+        delays = [item["delay"] for item in items]
         return cls(
             prices=Prices.of([item["cost"] for item in items], names),
             names=tuple(names[:count]),
@@ -114,6 +121,8 @@ class Modalities(Node):
             columns=tuple(item["columns"] for item in items[:count]),
             requires=requires,
             billed=tuple(item["billed"] for item in items[:count]),
+            delays=None if set(delays) == {None} else Prices.of([d or 0 for d in delays], names, "delay"),
+            per_round=tuple(i for i, item in enumerate(items) if item["per_round"]) or None,
         )
 
     def __len__(self) -> int:
@@ -136,7 +145,8 @@ class Modalities(Node):
 
     def price_of(self, basket: Iterable[str | int]) -> float:
         """The bill for these modalities and all that they require."""
-        return float(self.prices.money(np.asarray(self.prices.ticks)[self.with_needs(basket)].sum()))
+        items = np.isin(range(len(self.items)), self.with_needs(basket))
+        return float(self.prices.money(self.book.bill(items)))
 
     def with_needs(self, basket: Iterable[str | int]) -> list[int]:
         """The items on the bill for these modalities."""
@@ -148,29 +158,47 @@ class Modalities(Node):
         if isinstance(name, bool | np.bool_):
             raise ValueError(f"{name} names no modality; list modalities by name or number, not as a mask")
         names = self.items if fees else self.names
-        position = name if isinstance(name, numbers.Integral) else self._positions.get(name_key(name), -1)
-        if not 0 <= int(position) < len(names):
+        position = name if isinstance(name, numbers.Integral) else self._position_of(name)
+        if position is None or not 0 <= int(position) < len(names):
             raise ValueError(f"there is no modality {name!r}; {suggestion(name, names)}")
         return int(position)
 
     @functools.cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name_key(name): position for position, name in enumerate(self.items)}
+    def _position_of(self) -> "_NameIndex":
+        return _NameIndex(self.items)
 
     @functools.cached_property
     def needs(self) -> np.ndarray:
-        """[M, R] all that each modality requires, laid out as `Catalog.needs`."""
+        """[M, R] all that each modality requires, laid out as `PriceBook.needs`."""
         order = np.array(_buying_order(self.requires, self.items))
-        reach = np.zeros((len(order), len(order)), bool)
-        for item in order:
-            for direct in self.requires[item]:
-                reach[item] |= reach[direct]
-                reach[item, direct] = True
-        reach = reach[: len(self), order]
+        reach = (self._reach(self.requires) & ~np.eye(len(order), dtype=bool))[: len(self), order]
         needs = np.full((len(self), reach.sum(axis=1).max()), len(order), np.int32)
         for row, marked in zip(needs, reach, strict=True):
             row[: marked.sum()] = order[marked]
         return needs
+
+    @functools.cached_property
+    def book(self) -> PriceBook:
+        """The list as arrays."""
+        timing = None
+        if self.delays is not None or self.per_round:
+            fees_only = [() if item < len(self) else direct for item, direct in enumerate(self.requires)]
+            through_fees = self._reach(fees_only)
+            own = [through_fees[list(direct)].any(axis=0) for direct in self.requires[: len(self)]]
+            timing = Timing(
+                delays=self.delays,
+                per_round=np.isin(range(len(self.items)), self.per_round or ()),
+                own=np.take_along_axis(np.pad(own, [(0, 0), (0, 1)]), self.needs, axis=1),
+            )
+        return PriceBook(prices=self.prices, needs=self.needs, timing=timing)
+
+    def _reach(self, requires: Sequence[Sequence[int]]) -> np.ndarray:
+        """[I, I] each item with all that it requires, directly or not."""
+        reach = np.eye(len(requires), dtype=bool)
+        for item in _buying_order(requires, self.items):
+            for direct in requires[item]:
+                reach[item] |= reach[direct]
+        return reach
 
     def repriced(self, costs: Mapping[Any, Any]) -> "Modalities":
         """A copy in which the named modalities and fees have new prices."""
@@ -186,9 +214,54 @@ class Modalities(Node):
         return self.replace(prices=Prices.of(amounts, self.items))
 
 
+def for_table(modalities: Modalities, columns: Sequence[str]) -> Modalities:
+    """The part of a provider's list that a table with these columns can use."""
+    priced = {column for sold in modalities.columns for column in sold if isinstance(column, str)}
+    if len(match_names(priced, columns)) == len(priced):
+        return modalities
+    rows = [_as_row(modalities, item) for item in range(len(modalities.items))]
+    return Modalities.from_rows(match_table(rows, columns))
+
+
+def _as_row(modalities: Modalities, item: int) -> dict[str, Any]:
+    """An item as `from_rows` takes it."""
+    prices, delays, is_fee = modalities.prices, modalities.delays, item >= len(modalities)
+    return {
+        "name": modalities.items[item],
+        "cost": prices.exact(prices.ticks[item]),
+        "columns": () if is_fee else modalities.columns[item],
+        "requires": tuple(modalities.items[required] for required in modalities.requires[item]),
+        "if_missing": "billed" if not is_fee and modalities.billed[item] else "declined",
+        "charged": "per round" if item in (modalities.per_round or ()) else "once",
+    } | ({} if delays is None else {"delay": delays.exact(delays.ticks[item])})
+
+
+class _NameIndex:
+    """Finds a name as it is spelled or, where only one fits, up to case and spacing."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        keys = collections.Counter(map(name_key, names))
+        self._loose = {name_key(name): i for i, name in enumerate(names) if keys[name_key(name)] == 1}
+        self._exact = {name: i for i, name in enumerate(names)}
+
+    def __call__(self, name: Any) -> Any:
+        return self._exact.get(str(name), self._loose.get(name_key(name)))
+
+
+def _refuse_twins(items: Sequence[Mapping[str, Any]]) -> None:
+    """Names may differ only in case if they sell different columns, such as t and T."""
+    alike: dict[str, list[Mapping[str, Any]]] = {}
+    for item in items:
+        for twin in alike.setdefault(name_key(item["name"]), []):
+            own, other = set(item["columns"]), set(twin["columns"])
+            if twin["name"] == item["name"] or not (own and other and own.isdisjoint(other)):
+                raise ValueError(f"two rows are named {item['name']!r}; give each its own name")
+        alike[name_key(item["name"])].append(item)
+
+
 def _several(cell: Any) -> tuple[Any, ...]:
     if isinstance(cell, str):
-        cell = [part for part in cell.split("|") if part.strip()]
+        cell = split_names(cell)
     entries = [] if cell is None else cell if isinstance(cell, Iterable) else [cell]
     return tuple(
         dict.fromkeys(int(e) if isinstance(e, numbers.Integral) else str(e).strip() for e in entries)
@@ -199,23 +272,39 @@ def _read_row(row: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(row, Mapping):
         # A data frame's records have NaN in their empty cells. An empty cost is refused later, by name.
         empty = {key for key, cell in row.items() if isinstance(cell, float) and np.isnan(cell)} - {"cost"}
-        row = {key: cell for key, cell in row.items() if key not in empty}
+        row = {
+            key: None if key in empty else cell
+            for key, cell in row.items()
+            if key != "name" or key not in empty
+        }
     if not isinstance(row, Mapping) or "name" not in row or "cost" not in row:
         raise ValueError(f"each row of a price list is a dict with a name and a cost, not {row!r}")
     name = str(row["name"]).strip()
     if not name or "|" in name:
         raise ValueError(f"{name!r} cannot name a modality: a name is not empty and holds no '|'")
-    if stray := [key for key in row if key not in _KEYS]:
+    if stray := [key for key in row if key not in _KEYS and row[key] is not None]:
         raise ValueError(f"the row {name!r} has the unknown key {stray[0]!r}; {suggestion(stray[0], _KEYS)}")
     if_missing = fold(row.get("if_missing") or "declined")
+    if name_key(if_missing) == "not ordered":
+        raise ValueError(
+            f"if_missing of {name!r} is 'not ordered', which is not supported yet; with declined, its empty "
+            "cells count as tests that could not be had"
+        )
     if if_missing not in ("declined", "billed"):
         raise ValueError(f"if_missing of {name!r} is {row['if_missing']!r}; write declined or billed")
+    charged = name_key(row.get("charged") or "once")
+    if charged not in map(name_key, ("once", "per case", "per round")):
+        raise ValueError(f"charged of {name!r} is {row['charged']!r}; write once or per round")
+    if (per_round := charged == name_key("per round")) and _several(row.get("columns")):
+        raise ValueError(f"{name!r} has columns, so it is bought once; only a fee can be charged per round")
     return {
         "name": name,
         "cost": row["cost"],
         "columns": _several(row.get("columns")),
         "requires": _several(row.get("requires")),
         "billed": if_missing == "billed",
+        "delay": (row["delay"] or 0) if "delay" in row else None,
+        "per_round": per_round,
     }
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,11 @@ from collections.abc import Iterable, Sequence
 def fold(text: object) -> str:
     """The form in which two texts are compared, without regard to case, spacing or width."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def clean(cell: object) -> str:
+    """A cell's text with composed accents and without padding."""
+    return unicodedata.normalize("NFC", str(cell).replace("\0", "").replace("\ufeff", "")).strip()
 
 
 def name_key(name: object) -> str:
@@ -30,6 +36,11 @@ def match_names(wanted: Iterable[str], present: Sequence[str]) -> dict[str, list
         else:
             loose.setdefault(name_key(name), []).append(position)
     return {name: found for name in wanted if (found := exact.get(name) or loose.get(name_key(name)))}
+
+
+def split_names(text: str) -> tuple[str, ...]:
+    r"""The names in one cell. Markdown's `\|`, which is easily copied, separates them as `|` does."""
+    return tuple(dict.fromkeys(filter(None, map(str.strip, re.split(r"\\?\|", text)))))
 
 
 def quoted(text: object, limit: int = 60) -> str:

@@ -1,59 +1,37 @@
 """From a user's table to one number per cell: the value, a category's code, or NaN where it is missing."""
 
+import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, Settings, is_traced, sampled
-from dmp_jax.tables.cells import as_number, category, holds_numbers, is_missing
+from dmp_jax.tables import ranges
+from dmp_jax.tables.column import Column
+from dmp_jax.tables.frames import (
+    SparseRows,
+    as_floats,
+    as_table,
+    column_names,
+    is_frame,
+    is_numeric,
+    take_columns,
+    take_rows,
+)
 from dmp_jax.tables.modalities import Modalities
-from dmp_jax.tables.names import listed, name_key, quoted, suggestion
+from dmp_jax.tables.names import listed, name_key, suggestion
+from dmp_jax.tables.notation import LARGEST, Notation
 
-UNKNOWN_CATEGORY = -1.0
-MAX_CATEGORIES = 10_000
 MAX_COLUMNS = 50_000
-_LARGEST = 1e30
-_FEW_CATEGORIES = 50
+# The priced columns of a sparse matrix become dense in training, which past this takes many gigabytes.
+MAX_SPARSE_CELLS = 500_000_000
 _SAMPLED_ROWS = 100_000
 _EVERY_ROW = slice(None)
-
-
-class UnseenCategoryWarning(UserWarning):
-    """A column holds a category that the training rows did not."""
-
-
-class Column(Settings):
-    """One priced column.
-
-    Attributes:
-        name: its name in the training table, or its position in an array.
-        position: its place in the training table.
-        categories: its sorted categories, or None if it holds numbers.
-        offset: subtracted before the cast to float32, which would otherwise blur values like timestamps.
-    """
-
-    name: str | int
-    position: int
-    categories: tuple[str, ...] | None = None
-    offset: float = 0.0
-
-    def numbers(self, cells: Any, rows: Sequence[Any] | None = None) -> np.ndarray:
-        """Converts [n] raw cells; `rows` names them in messages."""
-        if self.categories is None:
-            return (_parse_numbers(self.name, cells, rows) - self.offset).astype(np.float32)
-        distinct, where = _distinct(self.name, cells)
-        codes = {name: float(code) for code, name in enumerate(self.categories)}
-        values = [np.nan if is_missing(c) else codes.get(category(c), UNKNOWN_CATEGORY) for c in distinct]
-        if unseen := [c for c, value in zip(distinct, values, strict=True) if value == UNKNOWN_CATEGORY]:
-            warnings.warn(
-                f"column {self.name!r} holds {listed(unseen, 3)}, not seen in training and read as unknown",
-                UnseenCategoryWarning,
-                stacklevel=2,
-            )
-        return np.array(values, np.float32)[where]
+# In a wide table, more warnings than this at once would hide each other.
+_MOST_FAR_COLUMNS = 3
 
 
 class Schema(Settings):
@@ -81,15 +59,30 @@ class Schema(Settings):
         finder = _Finder(x)
         places = [[finder.position(column) for column in columns] for columns in modalities.columns]
         index = {position: i for i, position in enumerate(dict.fromkeys(p for ps in places for p in ps))}
+        if isinstance(x, SparseRows) and len(x) * len(index) > MAX_SPARSE_CELLS:
+            raise ValueError(
+                f"training would make {len(x):,} rows of {len(index):,} sparse columns dense, and the limit "
+                f"is {MAX_SPARSE_CELLS:,} cells; price fewer columns, or reduce them first"
+            )
         if unused := [name for position, name in enumerate(names) if position not in index]:
             warnings.warn(f"columns in no modality are never used: {listed(unused)}", stacklevel=2)
         # An array of numbers has no kinds to find, and may be a memory map, so a sample of it is enough.
-        sample, rows = _selected(x, sampled(len(x), _SAMPLED_ROWS) if _is_numeric(x) else _EVERY_ROW)
+        sample, rows = _selected(x, sampled(len(x), _SAMPLED_ROWS) if is_numeric(x) else _EVERY_ROW)
         return cls(
-            columns=tuple(_infer_column(names[p], p, _cells(sample, p), rows) for p in index),
+            columns=tuple(_infer_columns(sample, rows, {position: names[position] for position in index})),
             members=tuple(tuple(index[p] for p in positions) for positions in places),
             width=len(names),
         )
+
+    def written_as(self, notations: Mapping[str, Notation]) -> "Schema":
+        """With the units and conventions of the file whose cells became the training numbers."""
+
+        def noted(column: Column) -> Column:
+            notation = notations[str(column.name)]
+            holds = "number" if notation.unit and column.holds == "yes/no" else column.holds
+            return column.replace(holds=holds, unit=notation.unit, convention=notation.convention)
+
+        return self.replace(columns=tuple(map(noted, self.columns)))
 
     def numbers(self, x: Any, rows: slice | np.ndarray = _EVERY_ROW) -> Array:
         """Converts rows to [B, D] float32. Data frames are matched by column name, arrays by position."""
@@ -104,13 +97,27 @@ class Schema(Settings):
             if is_frame(x) and set(x.columns) == set(range(self.width)):
                 x = x[list(range(self.width))]
             positions = [column.position for column in self.columns]
-        if not is_frame(x) and x.dtype.kind in "biuf" and all(c.categories is None for c in self.columns):
-            picked = x[:, positions]
-            if not np.any(np.abs(picked) > np.float64(_LARGEST)):
-                offsets = np.array([column.offset for column in self.columns])
+        if is_numeric(x) and all(column.categories is None for column in self.columns):
+            picked = take_columns(x, positions)
+            # An extreme of each column tells whether any of its values needs a closer look.
+            extremes = np.array(
+                [end.reduce(picked) for end in (np.fmin, np.fmax)] if len(picked) else [[0], [0]], float
+            )
+            if not np.any(np.abs(extremes) > LARGEST):
+                offsets, lows, highs = self._offsets_and_ranges
+                far = np.flatnonzero(ranges.is_far(extremes, lows, highs).any(axis=0))
+                for j in far[:_MOST_FAR_COLUMNS]:
+                    self.columns[j].warn_if_far(picked[:, j].astype(np.float64), row_names)
                 return (picked - offsets if offsets.any() else picked).astype(np.float32, copy=False)
-        converted = [c.numbers(_cells(x, p), row_names) for c, p in zip(self.columns, positions, strict=True)]
+        converted = [
+            c.numbers(take_columns(x, p), row_names) for c, p in zip(self.columns, positions, strict=True)
+        ]
         return np.stack(converted, axis=1)
+
+    @functools.cached_property
+    def _offsets_and_ranges(self) -> np.ndarray:
+        """[3, D] each column's offset, low and high; the range has no width where there is none."""
+        return np.array([(c.offset, c.low or 0.0, c.high or 0.0) for c in self.columns]).T
 
     def membership(self) -> np.ndarray:
         """[M, D] which columns each modality holds."""
@@ -129,43 +136,6 @@ class Schema(Settings):
             raise ValueError(f"jit takes only numbers, but these columns hold categories: {listed(text)}")
         picked = jnp.asarray(x)[..., np.array([column.position for column in self.columns])]
         return (picked - np.array([column.offset for column in self.columns])).astype(jnp.float32)
-
-
-def is_frame(x: Any) -> bool:
-    return hasattr(x, "iloc") and hasattr(x, "columns")
-
-
-def as_table(x: Any) -> Any:
-    """A pandas data frame, or a two-dimensional array; a dict of columns becomes a data frame."""
-    if isinstance(x, Mapping):
-        import pandas as pd
-
-        return pd.DataFrame(x)
-    if is_frame(x):
-        return x
-    if hasattr(x, "to_pandas"):
-        return x.to_pandas()
-    if np.ma.is_masked(x):
-        x = x.astype(np.float64 if _is_numeric(x) else object).filled(np.nan)
-    table = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
-    if table.dtype.kind == "U" and isinstance(x, list | tuple):
-        # NumPy would turn the numbers beside a category into text.
-        table = np.array(x, object)
-    if table.ndim != 2:
-        raise ValueError(f"x must be a table with a row per case, but its shape is {table.shape}")
-    return table
-
-
-def take_rows(x: Any, rows: Any) -> Any:
-    """Selects rows of a table, or of a column of labels, by position."""
-    return x.iloc[rows] if hasattr(x, "iloc") else np.asarray(x)[rows]
-
-
-def column_names(x: Any) -> list[str | int]:
-    """A data frame's names as text, or positions if that is all they are."""
-    if is_frame(x) and list(x.columns) != list(range(x.shape[1])):
-        return [str(name) for name in x.columns]
-    return list(range(x.shape[1]))
 
 
 class _Finder:
@@ -196,10 +166,6 @@ class _Finder:
         return found[0]
 
 
-def _cells(x: Any, position: int) -> Any:
-    return x.iloc[:, position] if is_frame(x) else x[:, position]
-
-
 def _selected(x: Any, rows: slice | np.ndarray) -> tuple[Any, Any]:
     """Some rows of a table, and what to call each in a message."""
     part = take_rows(x, rows)
@@ -208,95 +174,32 @@ def _selected(x: Any, rows: slice | np.ndarray) -> tuple[Any, Any]:
     return part, range(len(x))[rows] if isinstance(rows, slice) else rows
 
 
-def _is_numeric(cells: Any) -> bool:
-    return not is_frame(cells) and getattr(getattr(cells, "dtype", None), "kind", "O") in "biuf"
+def _infer_columns(x: Any, rows: Any, names: Mapping[int, str | int]) -> Iterator[Column]:
+    """The columns at these positions. Those of text are read together, as one may settle another's marks."""
+    text = {}
+    if not is_numeric(x):
+        dtypes = list(x.dtypes) if is_frame(x) else [x.dtype] * x.shape[1]
+        text = {
+            p: name
+            for p, name in names.items()
+            if dtypes[p].kind not in "biuf" and dtypes[p].name != "category"
+        }
+    values, notations = {}, {}
+    if text:
+        # The reader needs pandas and Arrow, which an array of numbers does without.
+        from dmp_jax.tables.cells import Cells
+        from dmp_jax.tables.reader import Reader
 
-
-def _distinct(name: str | int, cells: Any) -> tuple[list[Any], np.ndarray]:
-    """The distinct cells, and each cell's index among them, so that text is parsed once per spelling."""
-    try:
-        if hasattr(cells, "factorize"):
-            where, distinct = cells.factorize()
-            return [*distinct.tolist(), None], np.where(where < 0, len(distinct), where)
-        index: dict[Any, int] = {}
-        # NaN is not equal to itself, so each would otherwise count as a new spelling.
-        plain = (None if isinstance(c, float) and c != c else c for c in np.asarray(cells, object).tolist())
-        where = np.array([index.setdefault(cell, len(index)) for cell in plain], np.intp)
-    except (TypeError, NotImplementedError):
-        raise ValueError(f"column {name!r} holds lists or records; give each value a column") from None
-    return list(index), where
-
-
-def _parse_numbers(name: str | int, cells: Any, rows: Sequence[Any] | None) -> np.ndarray:
-    if not _is_numeric(cells):
-        distinct, where = _distinct(name, cells)
-        parsed = [as_number(cell) for cell in distinct]
-        values = np.array([np.inf if value is None else value for value in parsed], np.float64)[where]
-    elif hasattr(cells, "to_numpy"):
-        values = cells.to_numpy(np.float64, na_value=np.nan)
-    else:
-        values = np.asarray(cells, np.float64)
-    if (wrong := np.abs(values) > _LARGEST).any():
-        first = int(np.argmax(wrong))
-        cell = np.asarray(cells, object)[first]
-        raise ValueError(
-            f"column {name!r} holds numbers, but row {first if rows is None else rows[first]} has "
-            f"{quoted(cell)}; write a finite number below {_LARGEST:g} there, with a decimal point and no "
-            "unit, or leave the cell empty"
-        )
-    return values
-
-
-def _infer_column(name: str | int, position: int, cells: Any, rows: Sequence[Any] | None) -> Column:
-    if cells.dtype.kind in "mMc":
-        raise ValueError(f"column {name!r} holds {cells.dtype} values; turn them into plain numbers")
-    if not _is_numeric(cells) and (categories := _infer_categories(name, cells)):
-        return Column(name=name, position=position, categories=categories)
-    values = _parse_numbers(name, cells, rows)
-    values = values[~np.isnan(values)]
-    if not len(values):
-        warnings.warn(f"column {name!r} has no values, so nothing is learned from it", stacklevel=2)
-        # A column of text whose few values all fell among other rows must still accept them.
-        is_text = hasattr(cells, "iloc") and not _is_numeric(cells)
-        return Column(name=name, position=position, categories=() if is_text else None)
-    centre = float(np.float32(np.median(values)))
-    return Column(name=name, position=position, offset=centre if abs(centre) > 1e3 * np.std(values) else 0.0)
-
-
-def _infer_categories(name: str | int, cells: Any) -> tuple[str, ...]:
-    """The column's sorted categories, or none if it holds numbers."""
-    distinct, where = _distinct(name, cells)
-    counts = np.bincount(where, minlength=len(distinct)).tolist()
-    filled = {cell: count for cell, count in zip(distinct, counts, strict=True) if not is_missing(cell)}
-    if cells.dtype.name != "category":
-        values = {cell: as_number(cell) for cell in filled}
-        numbers = [filled[cell] for cell, value in values.items() if value is not None and value == value]
-        others = {str(cell).strip(): filled[cell] for cell, value in values.items() if value is None}
-        if holds_numbers(sum(numbers), len(numbers), others):
-            return ()
-    spellings: dict[str, set[str]] = {}
-    for cell in filled:
-        spellings.setdefault(category(cell), set()).add(str(cell).strip())
-    if len(spellings) > MAX_CATEGORIES:
-        raise ValueError(
-            f"column {name!r} has {len(spellings)} categories and the limit is {MAX_CATEGORIES}; "
-            "if it is an id or free text, leave it out of the price list"
-        )
-    if len(spellings) > max(_FEW_CATEGORIES, sum(filled.values()) / 2):
-        warnings.warn(
-            f"column {name!r} is read as {len(spellings)} categories, most of them seen once; leave it out "
-            "if it is an id or free text, and turn dates into numbers",
-            stacklevel=2,
-        )
-    # In a short code, such as the genotypes AA, Aa and aa, the case may be the meaning.
-    codes = (s for key, s in spellings.items() if len(key) <= 2 and key.isalpha() and key != "no")
-    if merged := next((sorted(spelled) for spelled in codes if len(spelled) > 1), None):
-        warnings.warn(
-            f"in column {name!r}, {listed(merged)} count as one category; rename them if they differ",
-            stacklevel=2,
-        )
-    if "NA" in [c for c in distinct if isinstance(c, str)] and any(
-        text.isupper() for spelled in spellings.values() for text in spelled if len(text) > 1
-    ):
-        warnings.warn(f"in column {name!r}, 'NA' is read as missing; rename it if it is a code", stacklevel=2)
-    return tuple(sorted(spellings))
+        reader = Reader(dict.fromkeys(text, Notation()))
+        values = reader.read({p: Cells.of(name, take_columns(x, p), rows) for p, name in text.items()})
+        notations = reader.notations
+    for position, name in names.items():
+        cells = take_columns(x, position)
+        if cells.dtype.kind == "c":
+            raise ValueError(f"column {name!r} holds complex numbers; give each part a column")
+        if position in values:
+            yield Column.of_values(name, position, values[position], notations[position])
+        elif is_numeric(cells):
+            yield Column.of_values(name, position, as_floats(name, cells, rows), Notation("number"))
+        else:
+            yield Column.of_categories(name, position, cells)

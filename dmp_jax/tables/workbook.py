@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import re
 import warnings
@@ -11,16 +12,21 @@ from typing import Any
 
 from dmp_jax.tables.header import HEAD_ROWS, Cell, find_header, is_blank
 from dmp_jax.tables.names import quoted
+from dmp_jax.tables.words import UNSAVED_FORMULA
 
 MAX_UNPACKED_BYTES = 2 << 30
 
 _Sheets = Iterator[tuple[str, Iterator[list[Cell]]]]
 
 
+class Percentage(float):
+    """A stored fraction that the spreadsheet shows as a percentage."""
+
+
 class WorkbookSheet:
     """The visible sheet that has the most expected columns or, failing that, the widest header."""
 
-    presumed_decimal: str | None = "."
+    presumes_point = True
 
     def __init__(self, path: str, expected: Sequence[str], *, is_xlsx: bool) -> None:
         self._path = path
@@ -67,12 +73,40 @@ def _xlsx_sheets(path: str) -> _Sheets:
     with open(path, "rb") as file:
         if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB")
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not needed.
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        for sheet in book.worksheets:
+
+        @functools.cache
+        def book(*, data_only: bool) -> Any:
+            with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not needed.
+                return openpyxl.load_workbook(file, read_only=True, data_only=data_only)
+
+        def rows(title: str, *, data_only: bool) -> Iterator[Any]:
+            sheet = book(data_only=data_only)[title]
+            sheet.reset_dimensions()  # Some programs state a wrong size, which would cut the table short.
+            yield from sheet.rows
+
+        for sheet in book(data_only=True).worksheets:
             if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # Some programs state a wrong size, which would cut the table short.
-                yield sheet.title, ([_cell(c.value, c.number_format) for c in row] for row in sheet.rows)
+                yield (
+                    sheet.title,
+                    _xlsx_rows(rows(sheet.title, data_only=True), rows(sheet.title, data_only=False)),
+                )
+
+
+def _xlsx_rows(values: Iterator[Any], formulas: Iterator[Any]) -> Iterator[list[Cell]]:
+    """openpyxl gives a sheet's values or its formulas. The formulas are read only as far as a gap needs."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    numbered_formulas = enumerate(formulas)
+    for number, row in enumerate(values):
+        cells = [_cell(cell.value, cell.number_format) for cell in row]
+        # A formula whose result is empty text has another data type.
+        if gaps := [
+            j for j, c in enumerate(row) if c.value is None and c is not EMPTY_CELL and c.data_type == "n"
+        ]:
+            written = next(found for at, found in numbered_formulas if at == number)
+            for j in gaps:
+                cells[j] = UNSAVED_FORMULA if written[j].data_type == "f" else ""
+        yield cells
 
 
 def _xls_sheets(path: str) -> _Sheets:
@@ -103,6 +137,12 @@ def _cell(value: object, number_format: str | None) -> Cell:
         return ""
     if isinstance(value, bool):
         return str(value).upper()
+    if (
+        isinstance(value, int | float)
+        and "%" in (number_format or "")
+        and "%" in re.sub(r'".*?"|\\.', "", str(number_format))
+    ):
+        return Percentage(f"{value:.15g}")
     if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e16):
         return float(f"{value:.15g}")  # Excel's own precision: a formula's 0.1 + 0.2 is 0.3.
     if isinstance(value, int | float):

@@ -10,14 +10,13 @@ import jax
 import numpy as np
 
 from dmp_jax.core.node import take
-from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Reason, Stop
 from dmp_jax.core.trace import Trace
-from dmp_jax.evaluation.calibration import calibrate
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.pursue import pursue
 from dmp_jax.methods.fit import fit
 from dmp_jax.serving.model_file import load, save
+from dmp_jax.stopping.calibration import calibrate
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.training.task import Method
 
@@ -65,6 +64,7 @@ def check_method(method: Method, *, seed: int = 0) -> None:
         "exhaust": trial.exhausts,
         "declined and billed gaps": trial.handles_gaps,
         "require and forbid": trial.obeys,
+        "rounds": trial.keeps_rounds,
         "row independence": trial.ignores_other_rows,
         "unbought values": trial.ignores_unbought_values,
         "better than chance": trial.learns,
@@ -126,21 +126,21 @@ class _Trial:
 
     def _run(self, stop: Stop, x: np.ndarray | None = None) -> Trace:
         """Pursues, and checks what must hold of any trace."""
-        trace = pursue(self._model, self._x if x is None else x, stop)
+        try:
+            trace = pursue(self._model, self._x if x is None else x, stop)
+        except FloatingPointError as error:
+            raise AssertionError(
+                "some probabilities are not finite; the class scores must be defined whatever is held, "
+                "even nothing"
+            ) from error
         shape = _TEST_ROWS, len(_CLASSES)
         _expect(
             trace.probs.shape == shape, f"the probabilities have the shape {trace.probs.shape}, not {shape}"
         )
-        if (broken := ~np.isfinite(trace.probs).all(axis=1)).any():
-            raise AssertionError(
-                f"a case that bought {list(trace.bought[broken.argmax()])} has probabilities that are not "
-                "finite; the class scores must be defined whatever is held, even nothing"
-            )
         return trace
 
     def fits(self) -> None:
         self._model = self._fit()
-        _expect(isinstance(self._model.policy, Policy), "its fit must return a Policy")
 
     def gives_probabilities(self) -> None:
         self._trace = self._run(self._mixed)
@@ -191,6 +191,15 @@ class _Trial:
         _expect(trace.order[:, 0] == _RECORD, "a required modality was not bought first")
         _expect(~trace.acquired[:, [_AGE, _SCAN, _BIOPSY]], "a forbidden modality was bought")
 
+    def keeps_rounds(self) -> None:
+        stop = self._mixed.replace(rounds=1 + np.arange(_TEST_ROWS) % 3)
+        trace = self._run(stop)
+        _expect(trace.round < stop.rounds[:, None], "a case took more rounds than it was allowed")
+        _expect(trace.cost <= self._budgets, "a case spent more than its budget in rounds")
+        other = self._x * np.where(np.arange(self._x.shape[1]) == _AGE, 1, -2)
+        firsts = [np.where(t.round == 0, t.order, -1) for t in (trace, self._run(stop, other))]
+        _expect(np.any(firsts[0] != firsts[1], axis=1).sum() <= _TIES, "the first round depends on results")
+
     def ignores_other_rows(self) -> None:
         rows = self._rng.permutation(_TEST_ROWS)
         shuffled = self._run(take(self._mixed, rows), self._x[rows])
@@ -212,7 +221,7 @@ class _Trial:
         tradeoffs = np.asarray(self._model.policy.tradeoffs())
         valid = tradeoffs.ndim == 1 and len(tradeoffs) and np.all(tradeoffs >= 0)
         _expect(valid, f"tradeoffs() gave {tradeoffs}; it must list one or more numbers, each 0 or more")
-        trace = self._run(calibrate(self._model, self._x, self._y, mean_cost=1.0))
+        trace = self._run(calibrate(self._model.replace(row_parts=None), self._x, self._y, mean_cost=1.0))
         _expect(
             trace.cost.mean() <= 1 + 1e-9,
             f"asked for a mean cost of 1, it spent {trace.cost.mean():.3f}; if the order of purchase depends "

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from dmp_jax.tables.atomic import replacing
 
 _MARK = "fit.txt"
 # Raise it when the loop's state changes its meaning, so that no fit resumes from an older one.
-_VERSION = 1
+_VERSION = 2
 
 
 class Stage:
@@ -68,7 +69,7 @@ class Checkpoints:
     """The folder of one fit, which `identity` describes. A folder that holds anything else is refused."""
 
     def __init__(self, folder: str | os.PathLike[str], identity: Any) -> None:
-        self.folder, self.stages = Path(folder).expanduser().resolve(), 0
+        self.folder = Path(folder).expanduser().resolve()
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"checkpoint is {folder}, which is a file; name a folder")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -85,9 +86,10 @@ class Checkpoints:
                 "name another folder, or delete that one"
             )
 
-    def next_stage(self) -> Stage:
-        self.stages += 1
-        return Stage(self.folder / f"stage_{self.stages}")
+    def stage(self, number: int, name: str) -> Stage:
+        """The name is for whoever looks in the folder; a stage that was begun under another goes on."""
+        plain = re.sub(r"\W+", "_", name.lower())[:40]
+        return Stage(next(self.folder.glob(f"stage_{number}_*"), self.folder / f"stage_{number}_{plain}"))
 
 
 def _name(path: Any) -> str:

@@ -1,8 +1,9 @@
 """Checks and encodes the user's raw rows, giving the `Task` that a method learns from."""
 
-import numbers
+import dataclasses
 from collections.abc import Mapping
 from decimal import Decimal
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,20 @@ from dmp_jax.core.node import Array, sampled, take
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Stop
 from dmp_jax.inference.limits import resolve
-from dmp_jax.inference.model import Model, digest
+from dmp_jax.inference.model import Model
+from dmp_jax.inference.row_parts import MOST_ROWS, RowParts, digest
 from dmp_jax.tables import labels as label_tools
+from dmp_jax.tables import review
 from dmp_jax.tables.encoding import Encoder, Scaling
-from dmp_jax.tables.modalities import Modalities
+from dmp_jax.tables.frames import column_names, is_frame
+from dmp_jax.tables.modalities import Modalities, for_table
 from dmp_jax.tables.names import fold
-from dmp_jax.tables.schema import Schema, as_table, column_names, take_rows
-from dmp_jax.training.splits import group_codes, split_rows
+from dmp_jax.tables.schema import Schema
+from dmp_jax.training.loop import Trainer
+from dmp_jax.training.sample import Sample
+from dmp_jax.training.splits import split_rows
 from dmp_jax.training.storage import encode
 from dmp_jax.training.task import Rows, Task
-
-_STATISTICS_ROWS = 100_000
 
 
 def prepare(
@@ -41,38 +45,61 @@ def prepare(
     progress: bool = False,
 ) -> Task:
     """The first half of `fit`, whose arguments it shares. `scaling` is as in `Method`."""
-    label_name = label_tools.label_name(y)
-    x = as_table(x)
-    groups = None if groups is None else group_codes(groups, len(x))
-    x, y, weights = _labelled_rows(x, y, sample_weight, "x")
-    groups = None if groups is None else _with_weight(groups, sample_weight)
+    return prepare_samples(
+        key,
+        Sample.of(x, y, sample_weight, groups=groups),
+        Sample.of_validation(validation),
+        modalities,
+        max_steps=max_steps,
+        budget=budget,
+        error_costs=error_costs,
+        scaling=scaling,
+        progress=progress,
+    )[0]
+
+
+def prepare_samples(
+    key: Array,
+    sample: Sample,
+    validation: Sample | None,
+    modalities: Modalities | None,
+    *,
+    max_steps: int | None,
+    budget: float | None,
+    error_costs: Mapping[Any, float] | None,
+    scaling: Scaling,
+    progress: bool,
+) -> tuple[Task, np.ndarray, np.ndarray]:
+    """The task, and the positions of its training and its validation rows in their samples."""
+    x, y = sample.x, sample.y
     modalities = _unit_prices(x) if modalities is None else modalities
     if not isinstance(modalities, Modalities):
         raise ValueError("modalities must come from Modalities.from_groups, from_csv or from_rows")
-    _refuse_priced_label(label_name, modalities, x)
-    if max_steps is not None and (not isinstance(max_steps, numbers.Integral) or max_steps < 1):
+    if is_frame(x):
+        modalities = for_table(modalities, [str(name) for name in x.columns])
+    _refuse_priced_label(sample.label_name, modalities, x)
+    if max_steps is not None and (not isinstance(max_steps, Integral) or max_steps < 1):
         raise ValueError(f"max_steps is {max_steps!r}; it must be a whole number, 1 or more")
 
     schema = Schema.infer(x, modalities)
-    x_val, training = x, (np.arange(len(x)), y, weights)
     classes = label_tools.find_classes(y)
     if validation is None:
-        training, held_out = (take(training, rows) for rows in split_rows(key, y, groups=groups))
+        validation, (training, held_out) = sample, split_rows(key, y, groups=sample.groups)
     else:
-        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise ValueError("validation must be (x, y) or (x, y, sample_weight)")
-        x_val, y_val, weights_val = (*validation, None)[:3]
-        x_val, y_val, weights_val = _labelled_rows(x_val, y_val, weights_val, "validation")
-        if (y.dtype.kind == "U") == (y_val.dtype.kind == "U"):
-            y_val = label_tools.respelled(y_val, classes)
-            classes = label_tools.find_classes(np.concatenate([y, y_val]))
-        held_out = np.arange(len(x_val)), y_val, weights_val
+        training, held_out = np.arange(len(sample)), np.arange(len(validation))
+        if (y.dtype.kind == "U") == (validation.y.dtype.kind == "U"):
+            validation = dataclasses.replace(validation, y=label_tools.respelled(validation.y, classes))
+            classes = label_tools.find_classes(np.concatenate([y, validation.y]))
 
-    sample = training[0][sampled(len(training[0]), _STATISTICS_ROWS)]
-    encoder = Encoder.fit(schema, schema.numbers(x, sample), scaling)
+    some = training[sampled(len(training), MOST_ROWS)]
+    numbers, held_numbers = schema.numbers(x, some), schema.numbers(validation.x, held_out)
+    review.warn_of_odd_classes(y[training], validation.y[held_out])
+    review.warn_of_giveaways(schema, numbers, y[some])
+    encoder = Encoder.fit(schema, numbers, scaling)
     catalog = Catalog(
         prices=modalities.prices,
         needs=modalities.needs,
+        timing=modalities.book.timing,
         reveals=encoder.members[:, encoder.source],
         billed=np.array(modalities.billed),
         overlapping=bool(encoder.members.sum(axis=0).max() > 1),
@@ -87,31 +114,26 @@ def prepare(
         stop=Stop(budget=float(budget) if isinstance(budget, int | Decimal) else budget),
         schema=schema,
         classes=classes,
-        validation_digest=digest(schema.numbers(x_val, held_out[0])),
-        label_name=label_name,
+        validation_digest=digest(held_numbers),
+        label_name=sample.label_name,
+        typical_stake=_typical_stake(sample),
+        row_parts=RowParts.of(numbers, held_numbers[:MOST_ROWS]),
     )
-    return Task(
-        train=_encode(blank, x, *training),
-        validation=_encode(blank, x_val, *held_out),
+    task = Task(
+        train=_encode(blank, sample, training),
+        validation=_encode(blank, validation, held_out),
         blank=blank,
         limits=take(resolve(blank, None, 1), 0),
         progress=progress,
+        trainer=Trainer(progress=progress),
     )
+    return task, training, held_out
 
 
-def _labelled_rows(x: Any, y: Any, sample_weight: Any, what: str) -> tuple[Any, np.ndarray, np.ndarray]:
-    x = as_table(x)
-    if not len(x):
-        raise ValueError(f"{what} has no rows")
-    rows = x, label_tools.read_labels(y, len(x)), label_tools.read_weights(sample_weight, len(x))
-    return tuple(_with_weight(part, sample_weight) for part in rows)
-
-
-def _with_weight(rows: Any, sample_weight: Any) -> Any:
-    """Drops the rows of weight 0, which count as no rows at all."""
-    if sample_weight is None or np.all(kept := np.asarray(sample_weight, np.float64) > 0):
-        return rows
-    return take_rows(rows, np.flatnonzero(kept))
+def _typical_stake(sample: Sample) -> float | None:
+    if sample.stakes is not None and not sample.stakes.any():
+        raise ValueError("every stake is 0, so no mistake costs anything")
+    return None if sample.stakes is None else float(np.average(sample.stakes, weights=sample.weights))
 
 
 def _unit_prices(x: Any) -> Modalities:
@@ -132,9 +154,10 @@ def _refuse_priced_label(label_name: str | None, modalities: Modalities, x: Any)
             )
 
 
-def _encode(blank: Model, x: Any, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Rows:
+def _encode(blank: Model, sample: Sample, rows: np.ndarray) -> Rows:
+    weights = sample.weights[rows]
     return Rows(
-        values=encode(blank, x, rows),
-        labels=label_tools.class_indices(labels, blank.classes),
+        values=encode(blank, sample.x, rows),
+        labels=label_tools.class_indices(sample.y[rows], blank.classes),
         weights=(weights / weights.mean()).astype(np.float32),
     )

@@ -1,11 +1,13 @@
 """Seeded splits of rows: stratified by class, or keeping each group on one side."""
 
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
 from dmp_jax.core.node import Array
+from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.tables.labels import is_absent
 
 _VALIDATION_SHARE = 0.15
@@ -14,6 +16,7 @@ _MAX_VALIDATION_ROWS = 20_000
 
 def as_key(key: Any) -> Array:
     """Accepts a JAX key of either kind, or a whole number as a seed."""
+    check_not_forked()
     if isinstance(key, int | np.integer):
         return jax.random.key(key)
     if hasattr(key, "dtype") and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
@@ -54,6 +57,35 @@ def split_rows(
         units = "rows" if groups is None else "groups"
         raise ValueError(f"there are too few {units} to hold any out: some class needs at least two")
     return np.flatnonzero(~held[unit]), np.flatnonzero(held[unit])
+
+
+def set_aside(key: Array, units: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """As `split_rows`, but by chance alone, so that the units set aside are a plain random sample."""
+    distinct, unit = np.unique(units, return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError("there are too few rows, or groups, to set any aside")
+    count = min(len(distinct) - 1, max(1, round(share * len(distinct))))
+    aside = generator(key).permutation(len(distinct))[unit] < count
+    return np.flatnonzero(~aside), np.flatnonzero(aside)
+
+
+def fold_rows(key: Array, labels: np.ndarray, groups: np.ndarray | None, folds: int) -> list[np.ndarray]:
+    """The positions in each fold: stratified by class, with every group in one fold. None is empty."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    rng, classes = generator(key), np.unique(labels, return_inverse=True)[1]
+    with warnings.catch_warnings():
+        # Our own warnings name the classes that have few rows.
+        warnings.filterwarnings("ignore", "The least populated class")
+        if groups is None:
+            splitter = StratifiedKFold(folds, shuffle=True, random_state=int(rng.integers(2**31)))
+            splits = splitter.split(classes, classes)
+        else:
+            distinct, codes = np.unique(groups, return_inverse=True)
+            splits = StratifiedGroupKFold(folds).split(
+                classes, classes, rng.permutation(len(distinct))[codes]
+            )
+        return [rows for _, rows in splits if len(rows)]
 
 
 def group_codes(groups: Any, num_rows: int) -> np.ndarray:

@@ -8,8 +8,10 @@ from dmp_jax.core.catalog import Catalog, Values
 from dmp_jax.core.node import Array, Node, Settings, sampled, static, take
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Limits
+from dmp_jax.core.target import Target
 from dmp_jax.inference.model import Model
 from dmp_jax.tables.encoding import Scaling
+from dmp_jax.training.loop import Trainer
 
 
 class Rows(Node):
@@ -44,9 +46,10 @@ class Task(Node):
     Attributes:
         train: the rows to learn from.
         validation: the rows to choose settings on. There is at least one.
-        blank: the model to be, with a policy that does nothing.
+        blank: the model to be, with its aim and a policy that does nothing.
         limits: for one case in training: the budget given to `fit`, and no other limit.
         progress: whether to show progress.
+        trainer: trains Flax networks on the fit's devices, with its checkpoints.
     """
 
     train: Rows
@@ -54,10 +57,16 @@ class Task(Node):
     blank: Model
     limits: Limits
     progress: bool = static(default=False)
+    trainer: Trainer = static()
 
     @property
     def catalog(self) -> Catalog:
         return self.blank.catalog
+
+    @property
+    def target(self) -> Target:
+        """What is predicted, with its loss, uncertainty and gain."""
+        return self.blank.target
 
     @property
     def error_costs(self) -> Array:
@@ -71,15 +80,13 @@ class Task(Node):
     @property
     def full_prices(self) -> np.ndarray:
         """[M] each modality's price at the start, with all that it requires."""
-        catalog = self.catalog
-        ticks = np.append(catalog.prices.ticks, 0)
-        return catalog.prices.money(ticks[: catalog.num_modalities] + ticks[catalog.needs].sum(axis=1))
+        return self.catalog.prices.money(self.catalog.book.full_prices)
 
     @property
     def horizon(self) -> int:
         """No case makes more purchases than this, given `max_steps` and the budget. It is at least 1."""
         catalog = self.catalog
-        ticks = np.sort(catalog.prices.ticks[: catalog.num_modalities][self.full_prices > 0])
+        ticks = np.sort(catalog.prices.ticks[: catalog.num_modalities][~catalog.book.free])
         return max(1, min(catalog.max_steps, int(np.sum(np.cumsum(ticks) <= self.limits.budget))))
 
     def model(self, policy: Policy) -> Model:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,6 @@ from experiments.papers.rescaled import RescaledL1SVM, RescaledLARS
 _DRAWN_INITIAL = ("letter", "landsat")
 # A fifth of the default's training, which makes 30 repeats of nine sets a matter of hours and not days.
 LOOKAHEAD_EFFORT = 0.2
-# On a table of more rows than this DMP is far from settled after the usual steps, and takes a multiple.
-LARGE_ROWS, LONGER = 30_000, 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +44,8 @@ class PaperDMP(Contender):
         trial_steps: the length of those fits.
         passes: the best is then fitted again, for this many passes over the rows.
         steps: the fewest and the most steps of that last fit.
+        large_rows: on more training rows than this, DMP is far from settled after those steps.
+        large_factor: so it then takes this many times as many.
     """
 
     method: dmp.DMP
@@ -53,13 +53,15 @@ class PaperDMP(Contender):
     trial_steps: int = 150
     passes: int = 10
     steps: tuple[int, int] = (400, 3000)
+    large_rows: int = 30_000
+    large_factor: int = 4
 
     def fit(self, data: Dataset, split: Split, repeat: int) -> tuple[OperatingPoints, dict[str, Any]]:
         method = self.method.replace(initial=initial_modality(data, split, repeat))
         trials = (method.replace(penalty=penalty, steps=self.trial_steps) for penalty in self.penalties)
         best = min((_fit(trial, split, repeat) for trial in trials), key=OperatingPoints.validation_score)
         steps = int(np.clip(self.passes * len(split.y_train) // method.batch_size, *self.steps))
-        steps *= LONGER if len(split.y_train) > LARGE_ROWS else 1
+        steps *= self.large_factor if len(split.y_train) > self.large_rows else 1
         if steps > self.trial_steps:
             longer = _fit(best.model.method.replace(steps=steps), split, repeat)
             best = min(best, longer, key=OperatingPoints.validation_score)
@@ -91,31 +93,47 @@ _QUICK_LOOKAHEAD = {"effort": 0.05, "keep_rows": False, "refit": False}
 _QUICK_GRAPH = {"penalties": (0, 0.01, 0.1), "degree": 1}
 _QUICK_DATUM_WISE = {"iterations": 2, "states": 200}
 _DATUM_WISE_2011 = dmp.DatumWise(alpha=0.9, states=2000, masks="binomial")
-# By name: the label, the method, and the settings that `--quick` changes.
-_NAMED: dict[str, tuple[str, Method, dict[str, Any]]] = {
-    "dmp_paper": (published.PAPER_DMP, dmp.DMP(objective="paper"), _QUICK_DMP),
-    "dmp": ("DMP (default)", dmp.DMP(), _QUICK_DMP),
-    "lookahead": ("Lookahead", dmp.Lookahead(effort=LOOKAHEAD_EFFORT), _QUICK_LOOKAHEAD),
-    "fixed_order": ("FixedOrder", baselines.FixedOrder(), {"shortlist": 1}),
-    "lptree": ("Lptree", baselines.Lptree(), _QUICK_GRAPH),
-    "dag": ("DAG", baselines.DAG(), _QUICK_GRAPH),
-    "cstc": ("CSTC", baselines.CSTC(), {"penalties": (0.0003, 0.01), "depth": 2}),
-    "astc": ("ASTC", baselines.ASTC(), {"depth": 2}),
-    "greedy_miser": ("Greedy Miser", baselines.GreedyMiser(), {"points": 3, "rounds": 10}),
-    "datum_wise": (published.UNCONSTRAINED, dmp.DatumWise(), _QUICK_DATUM_WISE),
-    "datum_wise_con": (published.CONSTRAINED, dmp.DatumWise(constrained=True), _QUICK_DATUM_WISE),
-    "datum_wise_2011": (published.UNCONSTRAINED + published.AS_IN_2011, _DATUM_WISE_2011, _QUICK_DATUM_WISE),
-    "datum_wise_con_2011": (
+
+
+class _Named(NamedTuple):
+    """A method that `--methods` knows by name. `quick` holds the settings that `--quick` changes."""
+
+    label: str
+    colour: str
+    method: Method
+    quick: dict[str, Any]
+
+
+_NAMED = {
+    "dmp_paper": _Named(published.PAPER_DMP, "tab:red", dmp.DMP(objective="paper"), _QUICK_DMP),
+    "dmp": _Named("DMP (default)", "tab:orange", dmp.DMP(), _QUICK_DMP),
+    "lookahead": _Named("Lookahead", "tab:blue", dmp.Lookahead(effort=LOOKAHEAD_EFFORT), _QUICK_LOOKAHEAD),
+    "fixed_order": _Named("FixedOrder", "tab:green", baselines.FixedOrder(), {"shortlist": 1}),
+    "lptree": _Named("Lptree", "tab:brown", baselines.Lptree(), _QUICK_GRAPH),
+    "dag": _Named("DAG", "tab:purple", baselines.DAG(), _QUICK_GRAPH),
+    "cstc": _Named("CSTC", "tab:pink", baselines.CSTC(), {"penalties": (0.0003, 0.01), "depth": 2}),
+    "astc": _Named("ASTC", "tab:cyan", baselines.ASTC(), {"depth": 2}),
+    "greedy_miser": _Named("Greedy Miser", "tab:olive", baselines.GreedyMiser(), {"points": 3, "rounds": 10}),
+    "datum_wise": _Named(published.UNCONSTRAINED, "tab:red", dmp.DatumWise(), _QUICK_DATUM_WISE),
+    "datum_wise_con": _Named(
+        published.CONSTRAINED, "tab:orange", dmp.DatumWise(constrained=True), _QUICK_DATUM_WISE
+    ),
+    "datum_wise_2011": _Named(
+        published.UNCONSTRAINED + published.AS_IN_2011, "tab:purple", _DATUM_WISE_2011, _QUICK_DATUM_WISE
+    ),
+    "datum_wise_con_2011": _Named(
         published.CONSTRAINED + published.AS_IN_2011,
+        "tab:brown",
         _DATUM_WISE_2011.replace(constrained=True),
         _QUICK_DATUM_WISE,
     ),
     # With the default's 12 penalties its curve would be coarser than DWSC's.
-    "l1svm": (published.L1_SVM, RescaledL1SVM(points=40), {"points": 6}),
-    "lars": ("LARS", RescaledLARS(), {"points": 6}),
-    "pca": ("PCA", Projection(), {}),
+    "l1svm": _Named(published.L1_SVM, "tab:blue", RescaledL1SVM(points=40), {"points": 6}),
+    "lars": _Named("LARS", "tab:green", RescaledLARS(), {"points": 6}),
+    "pca": _Named("PCA", "tab:gray", Projection(), {}),
 }
-LABELS = {name: label for name, (label, _, _) in _NAMED.items()}
+LABELS = {name: named.label for name, named in _NAMED.items()}
+COLOURS = {named.label: named.colour for named in _NAMED.values()}
 
 
 def contender(text: str, *, quick: bool = False) -> Contender:
@@ -124,7 +142,7 @@ def contender(text: str, *, quick: bool = False) -> Contender:
     name = next((name for name in _NAMED if _plain(name) == _plain(typed)), None)
     if name is None:
         return Contender(label=text, method=method_from_text(text))
-    label, method, quick_settings = _NAMED[name]
+    label, _, method, quick_settings = _NAMED[name]
     if bracket:
         label, method, quick = text, with_settings(type(method), text, **vars(method)), False
     method = method.replace(**quick_settings) if quick else method

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dmp_jax.tables.atomic import replacing
-from experiments.papers.contenders import LABELS
+from experiments.papers.contenders import COLOURS
 
-_COLOURS = [colormaps["tab10"](index) for index in (3, 1, 0, 2, 5, 4, 6, 9, 8, 3, 1, 4, 5, 0, 2, 7)]
 _MARKERS = "os^vDP<>X"
 
 
@@ -35,8 +33,7 @@ def spread(values: Sequence[float], digits: int) -> str:
 
 def style(method: str, methods: Sequence[str]) -> dict[str, Any]:
     """A named method has one colour in every figure. Users' own are black, and told apart by marker."""
-    colour = dict(zip(LABELS.values(), _COLOURS, strict=True)).get(method, "black")
-    return {"color": colour, "marker": _MARKERS[methods.index(method) % len(_MARKERS)]}
+    return {"color": COLOURS.get(method, "black"), "marker": _MARKERS[methods.index(method) % len(_MARKERS)]}
 
 
 def panels(count: int, most_columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:

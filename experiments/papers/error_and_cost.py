@@ -12,6 +12,7 @@ from experiments.papers import drawing, published
 from experiments.papers.operating_points import OperatingPoints, Score, score
 from experiments.papers.runs import Protocol, Record, Results
 
+# A curve tests many operating points, so each gets fewer test rows than a table's.
 CURVE_ROWS, CURVE_POINTS = 10_000, 9
 # New rows cost a little more or less than the validation rows, so the half-cost point aims under its limit.
 HALF_COST_MARGIN = 0.05
@@ -39,7 +40,7 @@ def measure(data: Dataset, split: Split, points: OperatingPoints) -> Record:
     }
 
 
-PROTOCOL = Protocol(name="error_and_cost", version=1, measure=measure)
+PROTOCOL = Protocol(version=1, measure=measure)
 
 
 def cost_digits(dataset: str) -> int:

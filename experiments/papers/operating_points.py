@@ -9,9 +9,11 @@ import numpy as np
 import dmp_jax as dmp
 from dmp_jax import baselines
 from dmp_jax.datasets import Split
-from dmp_jax.evaluation.calibration import Frontier
-from dmp_jax.inference.model import fair_on
+from dmp_jax.stopping.calibration import chooser_for
+from dmp_jax.stopping.chooser import Chooser
+from dmp_jax.training.sample import Sample
 
+# Validation rows that choose an operating point; more would change the choice little.
 CHOOSING_ROWS = 5000
 # `calibrate` may cut a case short, and our fallback network would then answer in the published method's name.
 _JUDGED_AS_TRAINED = (
@@ -42,7 +44,7 @@ class OperatingPoints:
     def __init__(self, model: dmp.Model, split: Split) -> None:
         self.model = model
         self._validation = (
-            fair_on(model, split.x_val),
+            model.replace(policy=model.policy.without_validation_rows()),
             split.x_val[:CHOOSING_ROWS],
             split.y_val[:CHOOSING_ROWS],
         )
@@ -50,8 +52,8 @@ class OperatingPoints:
         self._trained = [dmp.Stop(tradeoff=float(tradeoff)) for tradeoff in tradeoffs]
 
     @functools.cached_property
-    def _frontier(self) -> Frontier:
-        return Frontier(*self._validation, dmp.Stop())
+    def _chooser(self) -> Chooser:
+        return chooser_for(self.model, Sample.of(*self._validation[1:]), dmp.Stop(), dmp.Aim())
 
     @functools.cached_property
     def _scores(self) -> dict[dmp.Stop, Score]:
@@ -60,7 +62,7 @@ class OperatingPoints:
     def best(self, mean_cost: float | None = None) -> dmp.Stop:
         """The lowest validation error within a mean cost. Buying nothing is always among the choices."""
         if not self._trained:
-            return self._frontier.lowest_error(mean_cost)
+            return self._chooser.choose(dmp.Aim(mean_cost=mean_cost))
         most = np.inf if mean_cost is None else mean_cost * (1 + 1e-9)
         affordable = {stop: found for stop, found in self._scores.items() if found.cost <= most}
         return min(affordable, key=affordable.__getitem__)

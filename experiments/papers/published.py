@@ -89,12 +89,15 @@ def dmp_deviation(dataset: str) -> float:
     return _DMP_DEVIATION[dataset.removesuffix("_binary")]
 
 
+def row_of(method: str) -> str:
+    """The label of the published row that one of ours is set beside."""
+    return method.removesuffix(AS_IN_2011)
+
+
 def accuracy(dataset: str, method: str, sparsity: float) -> float | None:
     """In percent; None where the paper gives none."""
     row = _ACCURACY[dataset][SPARSITIES.index(sparsity)]
-    return dict(zip((UNCONSTRAINED, CONSTRAINED, L1_SVM), row, strict=True)).get(
-        method.removesuffix(AS_IN_2011)
-    )
+    return dict(zip((UNCONSTRAINED, CONSTRAINED, L1_SVM), row, strict=True)).get(row_of(method))
 
 
 def repeats_needed(dataset: str) -> int:

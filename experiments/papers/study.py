@@ -16,6 +16,7 @@ from experiments.papers import drawing
 from experiments.papers.contenders import LABELS, contenders
 from experiments.papers.runs import Protocol, Results, Run, complete
 
+# The most training, validation and test rows under --quick.
 _QUICK_SIZES = 1000, 300, 1000
 _QUICK_WARNING = "Quick run: few rows and short training. Not a result."
 _OUTPUT_DIR = "build/experiments"
@@ -26,7 +27,7 @@ class Study:
     """One binary.
 
     Attributes:
-        name: the module's, which also names its table's file.
+        name: the module's, which also names its table and its result file.
         choices: the data sets that the protocol can take.
         datasets: those that it takes by default.
         methods: names for `--methods`.
@@ -50,6 +51,10 @@ class Study:
     @property
     def labels(self) -> list[str]:
         return [LABELS[name] for name in self.methods]
+
+    @property
+    def result_file(self) -> str:
+        return f"{self.name}.jsonl"
 
     def run(
         self,
@@ -78,9 +83,10 @@ class Study:
             for data in loaded
             for entrant in entrants
         ]
-        results, labels = complete(runs, output_dir), [entrant.label for entrant in entrants]
-
         prefix, warning = ("quick_", f"**{_QUICK_WARNING}**\n\n") if quick else ("", "")
+        results = complete(runs, output_dir / f"{prefix}{self.result_file}")
+        labels = [entrant.label for entrant in entrants]
+
         text = f"{warning}{self.table(results, names, labels)}\n"
         drawing.write(text, output_dir / f"{prefix}{self.name}.md")
         for name, draw in self.figures.items():

@@ -21,7 +21,9 @@ _READINGS = {
     "CIFAR-10": ("cifar10_binary", "cifar10"),
     "Scene": ("scene",),
 }
+# How far below its published accuracy, in points, DWSC may be and still count as reproduced.
 _ALLOWED_POINTS = 3
+# Two methods whose errors differ by fewer standard errors than this are called level.
 _STANDARD_ERRORS = 2
 
 

@@ -12,8 +12,7 @@ import torch
 import dmp_jax as dmp
 from dmp_jax.inference.batch import encode_rows
 from dmp_jax.methods.dmp.policy import DMPPolicy
-from dmp_jax.methods.lookahead.policy import LookaheadPolicy
-from dmp_jax.methods.lookahead.shopper import Shopper
+from dmp_jax.methods.lookahead.policy import BlendedPolicy, PurchasePolicy
 from experiments.timing import torch_networks
 from experiments.timing.clock import OURS, Race, race, seconds
 from experiments.timing.torch_networks import TorchDMP, TorchLookahead
@@ -41,10 +40,12 @@ def pairs(workload: Workload) -> Iterator[Pair]:
     yield Pair("DMP", model, TorchDMP(model.policy))
     model = workload.lookahead_model()
     policy = model.policy
-    assert isinstance(policy, LookaheadPolicy)
-    shopper = Shopper(networks=policy.networks, training_prices=policy.training_prices, floor=policy.floor)
+    assert isinstance(policy, BlendedPolicy)
+    purchases = PurchasePolicy(
+        networks=policy.networks, training_prices=policy.training_prices, floor=policy.floor
+    )
     yield Pair(
-        "Lookahead's networks", model.replace(policy=shopper), TorchLookahead(policy.networks, MAX_STEPS)
+        "Lookahead's networks", model.replace(policy=purchases), TorchLookahead(policy.networks, MAX_STEPS)
     )
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dmp_jax.methods.dmp.policy import DMPPolicy
-from dmp_jax.methods.lookahead.networks import Networks
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 
 
 class Advisor(Protocol):
@@ -103,21 +103,21 @@ class _Residual(nn.Module):
 class TorchLookahead(nn.Module):
     """The predictors and the valuer. It scores gain per price, with the follow-up where that helps."""
 
-    def __init__(self, networks: Networks, max_steps: int) -> None:
+    def __init__(self, networks: ValuedEnsemble, max_steps: int) -> None:
         super().__init__()
-        layers = networks.predictors["params"].items()
+        layers = networks.ensemble.params["params"].items()
         self.predictors = nn.ModuleList(
             _Residual({name: {kind: leaf[e] for kind, leaf in layer.items()} for name, layer in layers})
-            for e in range(len(networks.detail))
+            for e in range(len(networks.ensemble.detail))
         )
         self.valuer, self.max_steps = _Residual(networks.valuer["params"]), max_steps
-        edges = torch.tensor(np.asarray(networks.edges))
+        edges = torch.tensor(np.asarray(networks.ensemble.edges))
         count = edges.shape[1] - 1
-        self.expanded = torch.tensor(np.asarray(networks.expanded), dtype=torch.long)
+        self.expanded = torch.tensor(np.asarray(networks.ensemble.expanded), dtype=torch.long)
         self.slopes = 1 / edges.diff()
         self.intercepts = -edges[:, :-1] * self.slopes
         self.centres = (torch.arange(count) + 0.5) / count - 1
-        self.details = [float(detail) * (8 / count) ** 0.5 for detail in networks.detail]
+        self.details = [float(detail) * (8 / count) ** 0.5 for detail in networks.ensemble.detail]
 
     def _predict(self, x: Tensor, held: Tensor, dropout: float = 0.0) -> tuple[Tensor, Tensor]:
         pieces = torch.addcmul(self.intercepts, x[:, self.expanded, None], self.slopes).clamp_(0, 1)

@@ -10,12 +10,12 @@ import torch
 import dmp_jax as dmp
 from dmp_jax.core.node import take
 from dmp_jax.functional import Rows, Task, prepare, train
-from dmp_jax.methods.dmp.losses import batch_loss
+from dmp_jax.methods.dmp.losses import LossSettings, batch_loss
 from dmp_jax.methods.dmp.policy import DMPPolicy
-from dmp_jax.methods.lookahead.learning import Examples, Lesson, lesson_loss
-from dmp_jax.methods.lookahead.networks import Forecast
-from dmp_jax.methods.lookahead.policy import LookaheadPolicy
-from dmp_jax.training.loop import Loss, adamw
+from dmp_jax.methods.lookahead.learning import Examples, LossContext, joint_loss
+from dmp_jax.methods.lookahead.policy import BlendedPolicy
+from dmp_jax.methods.lookahead.valuer import Forecast
+from dmp_jax.training.optimizer import Loss, adamw
 from experiments.timing.clock import OURS, Race, race
 from experiments.timing.pursuit import EAGER
 from experiments.timing.torch_networks import TorchDMP, TorchLookahead
@@ -44,14 +44,9 @@ def _race_dmp(workload: Workload, task: Task) -> Race:
         return twin.loss(x[picked], labels[picked], method.penalty, num_rows)
 
     # The two share the heads' weights out differently, so the check leaves their penalty out.
-    settings: dict[str, Any] = {
-        "objective": "paper",
-        "penalty": method.penalty,
-        "mishaps": None,
-        "stride": 10**6,
-    }
-    ours = jax.jit(lambda *given: batch_loss(*given, limits=task.limits, **settings))
-    _check_same(ours(policy, task, None, take(rows, slice(64))), peer_loss(slice(64), 10**9))
+    settings = LossSettings(objective="paper", penalty=method.penalty, limits=task.limits, num_rows=10**9)
+    ours = jax.jit(batch_loss)(policy, task, None, take(rows, slice(64)), settings)
+    _check_same(ours, peer_loss(slice(64), 10**9))
     rivals = {
         OURS: _our_loop(method.loss, policy, rows, task, method.batch_size),
         EAGER: _peer_loop(twin, peer_loss, len(rows), method.batch_size),
@@ -62,9 +57,9 @@ def _race_dmp(workload: Workload, task: Task) -> Race:
 def _race_lookahead(workload: Workload, rows: Rows) -> Race:
     """On states with random masks and outcomes, which cost what gathered ones do."""
     policy, rng, count = workload.lookahead_model().policy, np.random.default_rng(0), len(rows)
-    assert isinstance(policy, LookaheadPolicy)
+    assert isinstance(policy, BlendedPolicy)
     networks, outcome = policy.networks, rng.random((3, count), np.float32)
-    members, classes = len(networks.detail), len(networks.stakes)
+    members, classes = len(networks.ensemble.detail), networks.ensemble.shape[2]
     examples = Examples(
         features=rows.features,
         present=rng.random(rows.features.shape) < 0.2,
@@ -84,18 +79,18 @@ def _race_lookahead(workload: Workload, rows: Rows) -> Race:
         batch = {name: tensor[picked] for name, tensor in tensors.items()}
         return twin.loss(batch | {"outcome": outcomes[:, picked]}, noise, dropout)
 
-    def lesson(noise: float, dropout: float) -> Lesson:
-        return Lesson(
-            networks=networks.replace(predictors=None, valuer=None),
+    def context(noise: float, dropout: float) -> LossContext:
+        return LossContext(
+            networks=networks.with_params((None, None)),
             noise=np.full((members, rows.features.shape[1]), noise, np.float32),
             dropout=np.full(members, dropout, np.float32),
         )
 
-    params, first = (networks.predictors, networks.valuer), slice(64)
-    ours = jax.jit(lesson_loss)(params, lesson(0, 0), jax.random.key(0), take(examples, first))
+    params, first = (networks.ensemble.params, networks.valuer), slice(64)
+    ours = jax.jit(joint_loss)(params, context(0, 0), jax.random.key(0), take(examples, first))
     _check_same(ours, peer_loss(first, 0, 0))
     rivals = {
-        OURS: _our_loop(lesson_loss, params, examples, lesson(_NOISE, _DROPOUT), _LOOKAHEAD_BATCH),
+        OURS: _our_loop(joint_loss, params, examples, context(_NOISE, _DROPOUT), _LOOKAHEAD_BATCH),
         EAGER: _peer_loop(twin, peer_loss, count, _LOOKAHEAD_BATCH),
     }
     return Race(

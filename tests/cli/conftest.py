@@ -27,7 +27,9 @@ class Result(NamedTuple):
         """The one line of a refusal."""
         assert self.status != 0
         assert self.out == ""
-        (line,) = [line for line in self.err.splitlines() if not line.startswith(("warning: ", "Fitting on"))]
+        (line,) = [
+            line for line in self.err.splitlines() if not line.startswith(("warning: ", "Fitting on", "  "))
+        ]
         assert line.startswith("error: ")
         return line
 

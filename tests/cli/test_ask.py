@@ -28,7 +28,7 @@ def test_typing_errors_are_asked_again(dmp):
         dmp(*ASK, *BLOOD, typed="233.5\nyes\n"),
         dmp(*ASK, *BLOOD, typed="2e\n1,234\n233,5\nja\n Y\n"),
     )
-    for complaint in ("'2e' is not a number", "'1,234' may mean", "'ja' is not one of 'no', 'yes'"):
+    for complaint in ("'2e' has a unit", "'1,234' may mean", "'ja' is not one of 'no', 'yes'"):
         assert complaint in sloppy.out
     assert sloppy.out.partition("Prediction")[2] == clean.out.partition("Prediction")[2]
 
@@ -68,3 +68,16 @@ def test_live_case_agrees_with_the_table(dmp, predict, monkeypatch):
     assert "|".join(re.findall("Next: (.+?), for", result.out)) == expected["bought"]
     assert f"Prediction: {expected['prediction']} " in result.out
     assert bill(result)["Total"] == expected["cost"]
+
+
+def test_a_round_is_named_before_its_results_are_asked_for(dmp):
+    result = dmp(*ASK, "--require=cholesterol,fasting sugar", "--budget=10.37", "--rounds=1", typed="233\n\n")
+    assert result.out.count("Order together, for 10.37 in all: cholesterol, fasting sugar.") == 1
+    assert "The case has had all its rounds." in result.out
+
+
+def test_a_doubtful_case_is_referred_and_high_stakes_buy_more(dmp):
+    result = dmp(*ASK, "--confidence=0.5", "--refer_above=0.1")
+    assert ("Next:" in result.out, "Refer this case to a person. Best guess: " in result.out) == (False, True)
+    assert "Next:" in dmp(*ASK, "--confidence=0.5", "--stakes=10").out
+    assert "--stakes=-1: write a number" in dmp(*ASK, "--stakes=-1").error

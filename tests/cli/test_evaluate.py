@@ -20,6 +20,21 @@ def test_figures_agree_with_the_predictions(dmp, predict):
     assert "sensitivity" in result.out
 
 
+def test_subgroups_and_todays_practice_come_from_columns_that_are_not_for_sale(dmp):
+    table = pd.read_csv("heart.csv")
+    table["Site"] = np.resize(["North", "NORTH", "South"], len(table))
+    table["Doctor"] = np.where(table["age"] > 55, "Disease", "healthy")
+    table.to_csv("heart.csv", index=False)
+    flags = ["--by=site,sex", "--decisions=doctor", "--practice=age,sex", "--currency=$", "--prevalence=0.1"]
+    result = dmp(*EVALUATE, *flags, "--positive=disease", "--report=report.html")
+    alarms = np.mean(table["age"][table["diagnosis"] == "healthy"] > 55)
+    assert re.search(rf"Today's practice \(age and sex\) .*: {alarms:.1%} false alarms.*\$2\.00", result.out)
+    page = Path("report.html").read_text(encoding="utf-8")
+    groups = re.findall(r"</bdi>: <bdi>(\w+)</bdi></th><td>(\d+)", page)
+    assert groups == [("North", "202"), ("South", "101"), ("female", "97"), ("male", "206")]
+    assert "where 10.0% of cases are positive" in page
+
+
 def test_unknown_label_is_named_with_its_row(dmp, edit):
     edit("heart.csv", ",disease", ",unsure")
     assert "heart.csv, row 3: the label 'unsure' is not one of the model's" in dmp(*EVALUATE).error

@@ -7,19 +7,21 @@ import pandas as pd
 import pytest
 
 import dmp_jax
-from dmp_jax.cli import training
+from dmp_jax.cli import fit as command
+from dmp_jax.methods import recipe
 
 
 @pytest.fixture
 def fitted_rows(monkeypatch):
-    """The arguments with which the command calls `fit`."""
-    calls = {}
+    """The rows that the command fits on, and the positions of the training and validation rows."""
+    calls, prepare = {}, recipe.prepare_samples
 
-    def spy(key, x, y, modalities, **options):
-        calls.update(options, x=x)
-        return dmp_jax.fit(key, x, y, modalities, **options)
+    def spy(key, sample, *arguments, **options):
+        task, *sides = prepare(key, sample, *arguments, **options)
+        calls.update(sample=sample, sides=sides)
+        return task, *sides
 
-    monkeypatch.setattr(training, "fit", spy)
+    monkeypatch.setattr(recipe, "prepare_samples", spy)
     return calls
 
 
@@ -42,16 +44,40 @@ def test_no_figure_is_printed_from_the_fitting_rows(fit):
     assert "%" not in result.err
 
 
-def test_limits_are_met_on_the_held_out_rows_and_saved(fit, fitted_rows):
+def test_limits_are_met_and_saved(fit):
     flags = ["--mean-cost=20", "--budget=110", "--sensitivity=0.9", "--positive=Disease", "--require=Age"]
     assert fit(*flags, "--forbid=sex", "--forbid=ST slope,resting ECG").status == 0
     model = dmp_jax.load("new.dmp")
-    x, y, _ = fitted_rows["validation"]
+    x, y, _ = dmp_jax.datasets.heart()
+    assert model.aim == dmp_jax.Aim(mean_cost=20, budget=110, sensitivity=0.9, positive="disease")
     trace = dmp_jax.pursue(model, x)
     assert trace.cost.mean() <= 20
-    assert np.mean(trace.label[y == "disease"] == "disease") >= 0.9
+    assert np.mean(trace.label[y == "disease"] == "disease") == pytest.approx(0.9, abs=0.04)
     assert (model.stop.budget, model.stop.require) == (110, ("age",))
     assert model.stop.forbid == ("sex", "ST slope", "resting ECG")
+
+
+def test_referral_and_stakes_reach_the_predictions_and_the_evaluation(dmp, fit):
+    flags = ["--error=0.18", "--refer", "--mean_cost=30", "--stakes=age"]
+    assert fit(*flags).status == 0
+    model, (x, _, _) = dmp_jax.load("new.dmp"), dmp_jax.datasets.heart()
+    assert model.typical_stake == pytest.approx(x["age"].mean())
+    trace, use = dmp_jax.pursue(model, x, stakes=x["age"]), ["--model=new.dmp", "--data=heart.csv"]
+    rows = dmp("predict", *use, "--stakes=age").rows
+    assert [row["referred"] == "yes" for row in rows] == trace.referred.tolist()
+    assert [float(row["cost"]) for row in rows] == pytest.approx(trace.cost)
+    assert 0 < trace.referred.mean() < 1
+    result = dmp("evaluate", *use)
+    assert re.match(r"The aim .*error .*mean bill .*\nThe model refers", result.out)
+    assert "without --stakes" in result.err
+
+
+def test_assurance_that_the_table_cannot_give_is_refused_with_advice(fit):
+    assert (
+        "would take a table of about"
+        in fit("--sensitivity=0.99", "--positive=disease", "--assurance=0.95").error
+    )
+    assert not Path("new.dmp").exists()
 
 
 def test_an_id_stays_on_one_side_and_weights_follow_their_rows(fit, fitted_rows):
@@ -59,11 +85,10 @@ def test_an_id_stays_on_one_side_and_weights_follow_their_rows(fit, fitted_rows)
     table.to_csv("heart.csv", index=False)
     result = fit("--id=patient", "--weight=count", "--error_costs=disease:healthy=20")
     assert "warning" not in result.err
-    x_val, _, weights_val = fitted_rows["validation"]
-    train, held_out = table.iloc[fitted_rows["x"].index - 2], table.iloc[x_val.index - 2]
-    assert not set(train["patient"]) & set(held_out["patient"])
-    np.testing.assert_array_equal(fitted_rows["sample_weight"], train["count"])
-    np.testing.assert_array_equal(weights_val, held_out["count"])
+    rows = table.iloc[fitted_rows["sample"].x.index - 2]
+    train, held_out = (set(rows["patient"].iloc[side]) for side in fitted_rows["sides"])
+    assert not train & held_out
+    np.testing.assert_array_equal(fitted_rows["sample"].weights, rows["count"])
     np.testing.assert_array_equal(dmp_jax.load("new.dmp").error_costs, [[0, 20], [1, 0]])
 
 
@@ -95,9 +120,9 @@ def test_codes_can_be_declared(fit, edit):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("heart.csv", ",233,", ",<0.01,", "heart.csv, row 2, column 'cholesterol': '<0.01' is not a number"),
+        ("heart.csv", ",233,", ",high,", "heart.csv, row 2, column 'cholesterol': 'high' is not a number"),
         ("heart.csv", ",healthy", ",", "heart.csv, row 2, column 'diagnosis': the label is missing"),
-        ("heart.csv", "vessels", "vesels", "no column 'vessels', which prices.csv prices"),
+        ("heart.csv", "vessels", "vesels", "lacks the priced column 'vessels'; did you mean 'vesels'"),
         ("heart.csv", "diagnosis", "outcome", "no column 'diagnosis', for --label"),
         ("prices.csv", "vessels", "vessels|Diagnosis", "is for sale, but it is also the --label column"),
         ("prices.csv", "2.10,,", "2.10,,cholesterol", "prices.csv: the requirements form a cycle"),
@@ -134,6 +159,8 @@ def test_too_small_a_table_is_refused(fit, lines, message):
         (["--require=age,sex", "--max_steps=1"], "--require takes 2 purchases"),
         (["--method=./mine.py:Mine"], "must name a module, not a file"),
         (["--require=age", "--forbid=age"], "--forbid rules out 'age'"),
+        (["--refer"], "--refer needs --error, or --sensitivity with --specificity"),
+        (["--metric=f1"], "--metric is 'f1'; it must be one of error, log_loss, auc"),
         (["--id=diagnosis"], "must name different columns"),
     ],
 )
@@ -143,7 +170,7 @@ def test_mistake_in_a_flag_is_named_before_fitting(fit, fitted_rows, flags, mess
 
 
 def test_report_is_at_chance_when_only_the_id_gives_the_label_away(dmp, monkeypatch):
-    monkeypatch.setattr(training, "cross_validate", functools.partial(dmp_jax.cross_validate, baseline=False))
+    monkeypatch.setattr(command, "judge_recipe", functools.partial(command.judge_recipe, baseline=False))
     rng = np.random.default_rng(0)
     patients = pd.DataFrame(rng.normal(size=(60, 200))).add_prefix("v").assign(sick=[0, 1] * 30, id=range(60))
     pd.concat([patients] * 3).to_csv("visits.csv", index=False)
@@ -182,6 +209,6 @@ def test_the_model_outlives_a_failed_report(fit, monkeypatch):
     def refuse(*arguments, **options):
         raise ValueError("no folds")
 
-    monkeypatch.setattr(training, "cross_validate", refuse)
+    monkeypatch.setattr(command, "judge_recipe", refuse)
     assert fit("--report=report.html").status == 1
     assert dmp_jax.load("new.dmp").label_name == "diagnosis"

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ def test_help_and_manual_cover_every_flag(dmp, name):
     result = dmp(name, "--help")
     assert result.status == 0
     for flag in COMMANDS[name].flags:
-        assert f"\n  --{flag}=" in result.out
+        assert re.search(rf"\n  --{flag}[= ]", result.out)
         assert f"`--{flag}" in DOCS.read_text(encoding="utf-8")
 
 

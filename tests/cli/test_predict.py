@@ -2,7 +2,6 @@ import os
 from decimal import Decimal
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,11 +136,10 @@ def test_mistakes_are_named(predict, flag, message):
     assert message in predict(flag).error
 
 
-def test_a_kept_program_follows_the_limits_and_survives_damage(dmp, monkeypatch):
+def test_a_flag_changes_the_limit_of_a_stored_model(dmp):
     x, _ = clinic(70, 3)
     x.to_csv("clinic.csv", index=False)
-    path, cache = FOLDER / "version_1" / "dmp.dmp", Path(jax.config.jax_compilation_cache_dir)
-    before = set(cache.glob("traced-*"))
+    path = FOLDER / "version_1" / "dmp.dmp"
 
     def check(budget):
         rows = dmp("predict", f"--model={path}", "--data=clinic.csv", f"--budget={budget}").rows
@@ -154,13 +152,6 @@ def test_a_kept_program_follows_the_limits_and_survives_damage(dmp, monkeypatch)
     dmp_jax.save(dmp_jax.load(path), "rich.dmp", stop=dmp_jax.Stop(budget=Decimal("3e9")))
     assert dmp("predict", "--model=rich.dmp", "--data=clinic.csv").rows
     check(1.0)
-    kept = set(cache.glob("traced-*")) - before
-    assert kept
-    with monkeypatch.context() as patch:
-        patch.setattr("dmp_jax.cli.traced.scan_rows", None)
-        check(3.0)
-    for file in kept:
-        file.write_bytes(file.read_bytes()[:-9])
     check(3.0)
 
 

@@ -26,6 +26,16 @@ PRICE_LIST = [
     {"name": "biopsy", "cost": "2.35", "columns": ["grade"], "requires": ["scan"]},
 ]
 SAVED_STOP = dmp.Stop(budget=3.6, confidence=0.97, positive="flu", threshold=0.4)
+# What format version 2 added.
+AIM = dmp.Aim(sensitivity=0.8, positive="flu", mean_cost=3, rounds=2)
+STOP_IN_ROUNDS = SAVED_STOP.replace(rounds=2, deadline=30, refer_above=0.2)
+TIMING = {
+    "draw": {"charged": "per round"},
+    "sugar": {"delay": 1},
+    "lipids": {"delay": 4},
+    "scan": {"delay": 2},
+    "biopsy": {"delay": 24},
+}
 SMALL = {
     "astc": {"depth": 2},
     "cstc": {"penalties": (0.01, 0.1), "depth": 2},
@@ -75,6 +85,27 @@ def fit_with_every_option(name):
         )
 
 
+def fit_with_an_aim():
+    x, y = clinic(500, 0)
+    return dmp.fit(
+        0,
+        x.assign(sugar=x["sugar"].map("{} mmol/L".format, na_action="ignore")),
+        y,
+        dmp.Modalities.from_rows([row | TIMING.get(row["name"], {}) for row in PRICE_LIST]),
+        method=dmp.Lookahead(**SMALL["lookahead"]),
+        aim=AIM,
+        stakes=np.arange(len(y)) % 4 + 1,
+        progress=False,
+    )
+
+
+def case_with_a_late_answer(model):
+    state = dmp.start(model, STOP_IN_ROUNDS.replace(require=["sugar", "scan"]), known={"age": 0.5}, stakes=5)
+    state = dmp.tell(model, state, "sugar", None, billed=True)
+    state = dmp.tell(model, state, "scan", {"shadow": "dark"})
+    return dmp.tell(model, state, "sugar", {"sugar": "0.4 mmol/L"})
+
+
 def answers(model):
     """What a stored model must go on giving, under its own `Stop` and under two others."""
     x, stops = clinic(12, 1)[0], (None, dmp.Stop(exhaust=True), dmp.Stop(tradeoff=0.05, forbid="sugar"))
@@ -92,16 +123,25 @@ def standing(model, state):
     return found | {"probs": decision.probs.astype(float).round(5).tolist()}
 
 
+def files_of(name):
+    """A method's stored models, the oldest first."""
+    return sorted(FOLDER.glob(f"version_*/{name}.dmp"))
+
+
+def write_model(path, model, stop):
+    dmp.save(model.replace(stop=stop), path)
+    path.with_suffix(".json").write_text(json.dumps(answers(dmp.load(path))) + "\n")
+
+
 def write_missing(folder):
     folder.mkdir(exist_ok=True)
     for name in built_in_methods():
-        if not (path := folder / f"{name}.dmp").exists():
-            dmp.save(fit_with_every_option(name), path, stop=SAVED_STOP)
-            path.with_suffix(".json").write_text(json.dumps(answers(dmp.load(path))) + "\n")
+        if not files_of(name):
+            write_model(folder / f"{name}.dmp", fit_with_every_option(name), SAVED_STOP)
     if not (path := folder / "case.txt").exists():
+        write_model(folder / "lookahead.dmp", fit_with_an_aim(), STOP_IN_ROUNDS)
         model = dmp.load(folder / "lookahead.dmp")
-        state = dmp.start(model, SAVED_STOP.replace(require="scan", exhaust=True), known={"age": 0.5})
-        state = dmp.tell(model, dmp.tell(model, state, "scan", {"shadow": "dark"}), "sugar", None)
+        state = case_with_a_late_answer(model)
         path.write_text(state.to_json() + "\n")
         path.with_suffix(".json").write_text(json.dumps(standing(model, state)) + "\n")
 

@@ -21,16 +21,16 @@ RECORD = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[2]
 # Users get these from us and never build them, so their constructors and these members may change.
 RESULTS = {
-    "Case": (),
-    "Catalog": ("needed", "needs", "overlapping", "prices"),
+    "Case": ("clock", "queue"),
+    "Catalog": ("book", "kind", "needed", "needs", "overlapping", "prices", "target", "timing"),
     "Dataset": ("grouped_by_gain", "official_test"),
     "Decision": (),
     "Evaluation": (),
     "Evidence": (),
     "ExtractorError": (),
     "Limits": (),
-    "Modalities": ("items", "needs", "prices", "repriced", "requires", "width", "with_needs"),
-    "Model": ("decimal_comma", "encoder", "schema", "validation_digest"),
+    "Modalities": ("book", "items", "needs", "prices", "repriced", "requires", "width", "with_needs"),
+    "Model": ("decimal_comma", "encoder", "row_parts", "schema", "validation_digest"),
     "Offer": (),
     "Outcome": (),
     "Proposal": (),
@@ -39,7 +39,7 @@ RESULTS = {
     "Task": ("blank",),
     "Trace": (),
 }
-INTERNAL = ("sweep", "thinned")
+INTERNAL = ("has_demands", "seeks_cheapest", "sweep", "thinned")
 
 
 def facts():

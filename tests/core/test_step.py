@@ -148,7 +148,7 @@ def assert_same(trace, expected):
 
 def test_the_worlds_cover_every_rule():
     worlds = [world_of(seed) for seed in SEEDS]
-    assert {int(r) for w in worlds for r in w.trace.reason} == set(Reason) - {Reason.OPEN}
+    assert {int(r) for w in worlds for r in w.trace.reason} == set(range(Reason.CONFIDENT, Reason.ROUNDS))
     assert sum(bool(w.stop.require) for w in worlds) > 5
     assert sum(bool(w.stop.forbid) for w in worlds) > 5
     assert sum(np.sum(w.trace.cost == w.stop.budget) for w in worlds) > 100
@@ -299,3 +299,19 @@ def test_a_new_stop_or_price_compiles_nothing_inside_jit():
     assert not events
     assert_same(trace, dmp.pursue(model, world.x, stop))
     assert not np.allclose(trace.cost, world.trace.cost)
+
+
+def test_with_limits_in_place_of_a_stop_new_names_compile_nothing_inside_jit():
+    world = world_of(0)
+    stops = (
+        dmp.Stop(),
+        dmp.Stop(require="m1", positive=1, threshold=0.2),
+        dmp.Stop(forbid=("m2", "m3"), rounds=1),
+    )
+    limits = [dmp.functional.case_inputs(world.model, world.x, stop)[0] for stop in stops]
+    jitted_pursue(world.model, world.x, limits[0])
+    with compilations() as events:
+        traces = [jitted_pursue(world.model, world.x, each) for each in limits]
+    assert not events
+    for trace, stop in zip(traces, stops, strict=True):
+        assert_same(trace, dmp.pursue(world.model, world.x, stop))

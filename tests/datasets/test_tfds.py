@@ -1,6 +1,8 @@
 """Our builders, and other people's data sources."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -27,6 +29,29 @@ def test_a_builder_holds_the_protocols_split(data_dir, seed):
     assert pickle.loads(pickle.dumps(sources["test"]))[0]["label"] == split.y_test[0]
     reopened = datasets.builder("wine", seed=seed, data_dir=data_dir).info.metadata
     assert (reopened["group"], reopened["costs"], reopened["subset"]) == (list(range(13)), [1] * 13, True)
+
+
+_WITHOUT_ARRAY_RECORD = """
+import sys
+sys.modules["array_record"] = None
+import tensorflow_datasets as tfds
+from dmp_jax import datasets
+folder, cache = sys.argv[1:]
+expected = datasets.load("wine", data_dir=folder).split(0).x_test.tolist()
+options = {"source_dir": folder, "file_format": "parquet"}
+for source in (
+    datasets.builder("wine", data_dir=folder, cache_dir=cache).as_data_source("test"),
+    tfds.data_source("dmp_wine", split="test", data_dir=cache, builder_kwargs=options),
+):
+    assert datasets.from_source(source)[0].tolist() == expected
+"""
+
+
+def test_the_builders_work_without_array_record(data_dir, tmp_path):
+    write_wine(data_dir, 20)
+    command = [sys.executable, "-c", _WITHOUT_ARRAY_RECORD, data_dir, tmp_path / "prepared"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_fit_takes_data_sources(data_dir):

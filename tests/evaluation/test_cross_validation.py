@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,9 +7,10 @@ import pandas as pd
 import pytest
 
 import dmp_jax as dmp
-from dmp_jax.evaluation import fold, points
-from dmp_jax.evaluation.sample import Sample, count_folds, held_out_rows
+from dmp_jax.evaluation.splits import count_folds, held_out_rows
 from dmp_jax.functional import Advice, Method, Policy
+from dmp_jax.methods.recipe import Recipe
+from dmp_jax.training.sample import Sample
 from support import NaiveBayes, blobs
 
 PRICES = dmp.Modalities.from_groups(np.arange(6), [1, 2, 3, 5, 8, 13])
@@ -40,21 +43,14 @@ def run(x, y, **options):
 
 @pytest.fixture
 def fits(monkeypatch):
-    """Each fit's training rows, validation rows and model, and the rows of each calibration."""
-    seen = {"fits": [], "calibrations": []}
+    """Each fit's key and rows."""
+    seen, learn = [], Recipe.learn
 
-    def fit(key, x, *arguments, validation, **options):
-        model = dmp.fit(key, x, *arguments, validation=validation, **options)
-        seen["fits"].append((x.index.to_numpy(), validation[0].index.to_numpy(), model))
-        return model
+    def recorded(recipe, key, sample, validation=None):
+        seen.append((key, sample.positions))
+        return learn(recipe, key, sample, validation)
 
-    class Frontier(points.Frontier):
-        def __init__(self, model, x, *arguments):
-            seen["calibrations"].append(x.index.to_numpy())
-            super().__init__(model, x, *arguments)
-
-    monkeypatch.setattr(fold, "fit", fit)
-    monkeypatch.setattr(points, "Frontier", Frontier)
+    monkeypatch.setattr(Recipe, "learn", recorded)
     return seen
 
 
@@ -77,7 +73,7 @@ def test_repeated_patients_with_random_labels_are_at_chance_only_under_groups(fo
 
 
 @pytest.mark.filterwarnings("ignore:.*too few to show a mean cost")
-def test_figures_are_those_of_fitting_calibrating_and_testing_on_separate_groups(fits):
+def test_figures_are_those_of_fit_with_the_aim_on_the_other_groups(fits):
     x, y = blobs(240)
     x, rng = pd.DataFrame(x), np.random.default_rng(1)
     groups, weights, costs = rng.integers(80, size=240), rng.uniform(0.5, 3, 240), {(0, 1): 4, (2, 0): 0.5}
@@ -94,14 +90,14 @@ def test_figures_are_those_of_fitting_calibrating_and_testing_on_separate_groups
     )
 
     tested, predicted, bills, capped = [], [], [], []
-    for (train, validation, model), calibrated in zip(fits["fits"], fits["calibrations"], strict=True):
-        test = np.setdiff1d(np.arange(240), [*train, *validation])
-        sides = [set(groups[rows]) for rows in (train, validation, test)]
-        assert sum(map(len, sides)) == len(set(groups))
-        assert np.array_equal(calibrated, validation)
-        held = x.iloc[validation], y[validation]
-        stop = dmp.calibrate(model, *held, mean_cost=5, sample_weight=weights[validation])
-        trace = dmp.pursue(model, x.iloc[test], stop)
+    for key, rest in list(fits):
+        test = np.setdiff1d(np.arange(240), rest)
+        assert not set(groups[rest]) & set(groups[test])
+        options = {"sample_weight": weights[rest], "groups": groups[rest], "error_costs": costs}
+        model = dmp.fit(
+            key, x.iloc[rest], y[rest], PRICES, method=NaiveBayes(), aim=dmp.Aim(mean_cost=5), **options
+        )
+        trace = dmp.pursue(model, x.iloc[test])
         tested += test.tolist()
         predicted += trace.label.tolist()
         bills += trace.cost.tolist()
@@ -172,16 +168,20 @@ def test_the_rivals_are_fitted_on_the_same_rows_and_their_win_is_said(fits, tmp_
     x = np.random.default_rng(0).normal(size=(400, 6))
     y = np.abs(x[:, 0]) > 0.67
     evaluation = run(pd.DataFrame(x), y, budget=3, folds=1, baseline=True, curves=True)
-    assert len({(train.tobytes(), held.tobytes()) for train, held, _ in fits["fits"]}) == 1
+    assert len({(str(jax.random.key_data(key)), rows.tobytes()) for key, rows in fits}) == 1
     assert evaluation.baseline.error.high < 0.2 < evaluation.error.low
     assert evaluation.baseline.by_budget.cost.value.max() <= 3
     assert evaluation.everything is None
     assert evaluation.baseline.everything.cost.value == 32
-    assert evaluation.summary().count("does clearly better") == 2
+    rivals = {rival.name: rival for rival in evaluation.rivals}
+    assert rivals["flowchart"].lead.high < 0 < rivals["cheap panel"].lead.high
+    assert rivals["flowchart"].tests[0] == "0"
+    assert all(rival.cost.value <= 3 for rival in evaluation.rivals)
+    assert re.search("^Adopt a (flowchart|fixed order of tests): 0", evaluation.summary(), re.MULTILINE)
     assert any("consider it instead" in text for text in evaluation.warnings)
     evaluation.write_report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "this model is ahead at none and the fixed order is ahead at 2 (clearly at 1.00" in page
+    assert "ahead at none and the fixed order is ahead at 2 of them (clearly where the limit is 1.00" in page
 
 
 @pytest.mark.parametrize(
@@ -202,4 +202,4 @@ def test_the_rivals_are_fitted_on_the_same_rows_and_their_win_is_said(fits, tmp_
 def test_mistakes_are_named_before_anything_is_fitted(options, message, fits):
     with pytest.raises(ValueError, match=message):
         run(*blobs(240), **options)
-    assert not fits["fits"]
+    assert not fits

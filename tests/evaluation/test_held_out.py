@@ -3,8 +3,8 @@ import pytest
 from sklearn import metrics
 
 import dmp_jax as dmp
-from dmp_jax.evaluation import wording
-from dmp_jax.evaluation.tallies import commonest_paths
+from dmp_jax.evaluation.paths import commonest_paths
+from dmp_jax.evaluation.report import formats
 from support import blobs, quick_fit, random_price_list
 
 PRICES = dmp.Modalities.from_groups(np.arange(6), [1, 2, 3, 5, 8, 13])
@@ -64,6 +64,8 @@ def test_the_books_balance_on_random_price_lists_with_gaps(seed):
         assert np.all((curve.error.low <= curve.error.value) & (curve.error.value <= curve.error.high))
     for case in evaluation._details.cases:
         assert [0, *(step.bill for step in case.steps)][-1] == case.cost
+        own = [modalities.costs[modalities.index(step.name)] for step in case.steps]
+        assert sum(own) + sum(fee for step in case.steps for _, fee in step.fees) == pytest.approx(case.cost)
     assert any("Often missing" in text for text in evaluation.warnings)
 
 
@@ -98,23 +100,32 @@ def test_the_opening_sentence_gives_the_error_the_bill_and_the_saving(model):
 
 
 def test_small_amounts_and_near_certainties_are_not_rounded_away():
-    assert [wording.money(m) for m in (0, 0.5, 0.00012345, 1234.5)] == [
+    assert [formats.money(m) for m in (0, 0.5, 0.00012345, 1234.5)] == [
         "0.00",
         "0.50",
         "0.000123",
         "1,234.50",
     ]
-    assert [wording.percent(s, 0) for s in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
+    assert [formats.percent(s, 0) for s in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
 
 
-def test_paths_merge_shared_beginnings_and_account_for_every_case():
-    order = np.array([[0, 1, 2], [0, 1, 3], [0, 1, -1], [4, -1, -1], [-1, -1, -1]])
-    root = commonest_paths(order, np.array([0.4, 0.1, 0.2, 0.25, 0.05]), most=3)
-    shared, other = root.children
-    assert (shared.purchases, other.purchases, shared.children[0].purchases) == ([0, 1], [4], [2])
-    assert (root.stopped, shared.share, shared.stopped, shared.elsewhere) == pytest.approx(
-        (0.05, 0.7, 0.2, 0.1)
-    )
+def test_paths_skip_minor_tests_reach_a_fee_and_name_the_finding_that_leads_there():
+    prices = [{"name": name, "cost": 1, "columns": [j]} for j, name in enumerate("abc")]
+    prices[2]["requires"] = ["scan"]
+    model = quick_fit(X[:, :3], Y, dmp.Modalities.from_rows([*prices, {"name": "scan", "cost": 90}]))
+    values = np.column_stack([np.arange(101.0), np.zeros(101), np.arange(101) > 70])
+    order = np.where(values[:, :1] > 70, [0, 1, 2], [0, -1, -1])
+    root = commonest_paths(model, order, values, np.ones(101), np.array([True, True, True, False]))
+    (scan,) = root.children
+    # The third column tells them apart too, but is known only afterwards.
+    assert (scan.name, scan.finding, scan.children) == ("scan", "column 0 is above 70", ())
+    assert (*scan.chances, scan.share, root.stopped) == pytest.approx((1, 0, 30 / 101, 71 / 101))
+
+
+def test_a_typical_case_is_shown_even_if_every_case_is_a_mistake(model):
+    wrong = dmp.pursue(model, X).label != Y
+    cases = dmp.evaluate(model, X[wrong], Y[wrong], curves=False)._details.cases
+    assert (cases[0].title, cases[-1].title) == ("A typical case", "A mistake")
 
 
 def test_mistakes_are_named(model):

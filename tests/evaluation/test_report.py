@@ -1,7 +1,6 @@
 import html
 import re
 import shlex
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -22,14 +21,6 @@ NAMES = [
 CLASSES = np.array(["<b>ill</b> it's $(echo no)", "</td><u>well", "unsure"])
 TITLE = "</title><em>clinic</em>.csv"
 PRICES = dmp.Modalities.from_groups(np.arange(6), [1, 2, 3, 5, 8, 13], names=NAMES)
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 def table(rows, seed):
@@ -57,19 +48,13 @@ def model():
 
 @pytest.fixture(scope="module")
 def tested(model, tmp_path_factory):
-    evaluation, path = dmp.evaluate(model, *table(200, 1)), tmp_path_factory.mktemp("report") / "report.html"
+    sites = {NAMES[1]: np.resize(NAMES[:3], 200)}
+    evaluation, path = (
+        dmp.evaluate(model, *table(200, 1), by=sites),
+        tmp_path_factory.mktemp("report") / "report.html",
+    )
     evaluation.write_report(path, title=TITLE, model_path="my model's.dmp")
     return evaluation, path
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture
@@ -112,6 +97,32 @@ def test_the_slider_shows_figures_that_its_command_reproduces(model, tested, vis
     assert len({(tab, place) for tab, place, _ in seen}) == 8
 
 
+def test_a_command_copied_by_keyboard_runs_and_keeps_to_its_limit(
+    model, tested, visit, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    dmp.save(model, "my model's.dmp")
+    page = visit(tested[1])
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Cap every case").focus()
+    for key in ("Enter", "Tab", "Home", "ArrowRight", "ArrowRight", "ArrowRight", "Tab", "Enter"):
+        page.keyboard.press(key)
+    page.locator(".point:visible").get_by_text("Copied.").wait_for()
+    limit = float(page.locator(".point:visible h4").inner_text().split()[-1])
+    answers = predict(page.evaluate("navigator.clipboard.readText()"), table(200, 2)[0], tmp_path)
+    assert 0 < answers.cost.max() <= limit
+
+
+def test_a_phone_and_a_print_keep_the_sensitivity_and_the_dark_theme_is_dark(tested, visit):
+    page = visit(tested[1], width=360)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for media, darkest in (("screen", 40), ("print", 255)):
+        page.emulate_media(media=media, color_scheme="dark")
+        assert page.locator("#rivals th", has_text="Sensitivity").is_visible()
+        paper = page.evaluate("getComputedStyle(document.querySelector('section')).backgroundColor")
+        assert darkest - 40 < int(re.search("[0-9]+", paper)[0]) <= darkest
+
+
 def test_names_stay_text(tested, visit):
     page = visit(tested[1])
     assert page.title() == f"Error and cost: {TITLE}"
@@ -127,7 +138,7 @@ def test_it_opens_with_the_plain_sentence(tested, visit):
     text = visit(path).locator("body").inner_text()
     assert text.splitlines()[0] == evaluation.summary().splitlines()[0]
     assert "no comparison with a fixed order" in text
-    assert "cannot tell which rows it was fitted on" in text
+    assert "only exact copies of the rows that it was fitted on" in text
 
 
 @pytest.mark.slow
@@ -150,7 +161,7 @@ def test_in_print_tables_replace_the_sliders(tested, visit):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     page.emulate_media(media="print")
     assert page.locator("input:visible").count() == 0
-    assert page.locator("figure:visible").count() == 2
+    assert page.locator("#tradeoff figure:visible").count() == 2
     assert page.locator(".settings code:visible").all_inner_texts() == commands(tested[1])
 
 
@@ -171,7 +182,7 @@ def test_after_cross_validation_the_flags_keep_the_saved_model_to_each_limit(mod
         if "chosen" in label:
             assert np.array_equal(answers.cost, dmp.pursue(model, x).cost)
         else:
-            spent = answers.cost.mean() if "Mean" in label else answers.cost.max()
+            spent = answers.cost.mean() if "mean bill" in label else answers.cost.max()
             assert spent <= float(label.split()[-1]) + 1e-9
 
     evaluation.write_report(path, cases=False)

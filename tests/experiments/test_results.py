@@ -1,13 +1,13 @@
 """The verdicts and the page, on made-up results whose answers are known."""
 
-import json
 import re
 
 import pytest
 
 from dmp_jax.datasets import DATUM_WISE_SETS
+from experiments import datum_wise
 from experiments import results as page
-from experiments.papers import drawing, error_and_cost, published, verdicts
+from experiments.papers import drawing, error_and_cost, published, runs, verdicts
 from experiments.papers.published import PAPER_DMP, SPARSITIES
 from experiments.papers.runs import Results
 
@@ -33,11 +33,8 @@ def dmp_with(errors, **options):
     return [r for name in SETS for r in at(name, PAPER_DMP, errors.get(name, 0.05), **options)]
 
 
-def store(folder, found, variant="a"):
-    for record in found:
-        path = folder / "runs" / "error_and_cost" / record["dataset"] / variant / f"{record['repeat']}.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(record))
+def store(folder, found, key="a", study="small_datasets"):
+    runs.add(folder / f"{study}.jsonl", [record | {"key": key} for record in found])
 
 
 @pytest.mark.parametrize(
@@ -120,6 +117,14 @@ def test_the_2011_settings_are_judged_apart_against_the_same_published_figures()
     assert [word for statement, word in said.items() if "Un is" in statement] == ["**Holds"] * 2
 
 
+@pytest.mark.parametrize("methods", [["DWSC-Un"], ["DWSC-Un (2011)"], ["DWSC-Un (2011)", "DWSC-Un"]])
+def test_each_published_accuracy_is_marked_once(methods):
+    found = [record for method in methods for record in curves(method, 0, ["wine"])]
+    lines = datum_wise.curves_figure(Results(found), ["wine"], methods).axes[0].lines
+    marks = [line.get_xydata()[0].tolist() for line in lines if len(line.get_xdata()) == 1]
+    assert marks == [[0.8, 76.21], [0.6, 80.18], [0.4, 83.23]]
+
+
 def test_a_table_gives_the_sample_deviation_the_repeats_and_what_is_not_comparable():
     found = at("miniboone", PAPER_DMP, 0.1, 40, repeats=2, comparable=False, note="A subset.")
     found[1]["lowest"] = [0.2, 42]
@@ -140,6 +145,7 @@ def test_the_page_says_what_has_not_been_run(tmp_path):
     assert "![" not in text
 
     store(tmp_path, at("letter", PAPER_DMP, 0.05, repeats=2))
+    store(tmp_path, at("letter", PAPER_DMP, 0.9), study="large_datasets")
     page.write_page(tmp_path, tmp_path / "results.md")
     text = (tmp_path / "results.md").read_text()
     assert "only 2 of 10 repeats of DMP (paper) on Letter" in text

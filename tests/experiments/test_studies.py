@@ -1,12 +1,12 @@
 """The binaries, end to end, with methods that fit at once."""
 
+import contextlib
 import dataclasses
-import fcntl
 import json
 import os
 import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,14 @@ def performed(monkeypatch):
     return made
 
 
+def stored(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def a_record(repeat):
+    return {"dataset": "landsat", "method": "mine", "key": "a", "repeat": repeat, "cpu_seconds": 0}
+
+
 def a_run(data, method=None, **changes):
     entrant = contenders.Contender(label="mine", method=method or NaiveBayes())
     run = runs.Run(protocol=error_and_cost.PROTOCOL, data=data, contender=entrant, repeat=0, quick=False)
@@ -72,7 +80,7 @@ def test_the_command_takes_a_users_method_and_marks_what_it_could_not_run(tmp_pa
     assert "Not a result" in done.stdout
     assert f"| NUS-WIDE | {MINE} |  | not run |" in done.stdout
     assert (tmp_path / "out" / "quick_large_datasets.png").read_bytes().startswith(b"\x89PNG")
-    assert not (tmp_path / "out" / "runs").exists()
+    assert [path.name for path in (tmp_path / "out").glob("*.jsonl")] == ["quick_large_datasets.jsonl"]
     assert not any((tmp_path / "data").iterdir())
 
 
@@ -83,16 +91,20 @@ def test_repeats_are_outermost_and_a_second_command_makes_only_what_is_missing(t
     first = study.run(names=["letter", "landsat"], **options)
     assert performed == [("letter", 0), ("landsat", 0), ("letter", 1), ("landsat", 1)]
 
-    next(tmp_path.glob("quick_runs/*/landsat/*/1.json")).unlink()
+    path = tmp_path / "quick_small_datasets.jsonl"
+    lines = path.read_text().splitlines(keepends=True)
+    assert [(r["dataset"], r["repeat"]) for r in stored(path)] == sorted(performed)
+    path.write_text("".join(lines[:1] + lines[2:]))
     assert study.run(names=["letter", "landsat"], **options) == first
     assert performed[4:] == [("landsat", 1)]
 
 
-def test_other_settings_rows_or_protocols_never_share_a_file(landsat):
+def test_other_settings_rows_or_protocols_never_share_a_result(landsat):
     variants = [
         a_run(landsat),
-        a_run(landsat, quick=True),
         a_run(landsat, repeat=1),
+        a_run(landsat, contender=contenders.contender("dmp_paper")),
+        a_run(landsat, contender=dataclasses.replace(contenders.contender("dmp_paper"), large_factor=2)),
         a_run(landsat, dmp.DMP()),
         a_run(landsat, dmp.DMP(width=8)),
         a_run(dataclasses.replace(landsat, sizes=(100, 100, 100))),
@@ -101,29 +113,54 @@ def test_other_settings_rows_or_protocols_never_share_a_file(landsat):
         a_run(dataclasses.replace(landsat, seconds={"bands": 1.0}, costs=2 * landsat.costs)),
         a_run(landsat, protocol=dataclasses.replace(error_and_cost.PROTOCOL, version=0)),
     ]
-    assert len({run.path(Path()) for run in variants}) == len(variants)
+    assert len({run.identity for run in variants}) == len(variants)
 
 
 def test_a_run_that_another_process_holds_is_left_until_that_process_is_gone(landsat, tmp_path, monkeypatch):
-    held, free = a_run(landsat), a_run(landsat, repeat=1)
-    held.path(tmp_path).parent.mkdir(parents=True)
+    held, free, path = a_run(landsat), a_run(landsat, repeat=1), tmp_path / "s.jsonl"
     made = []
-    with held.path(tmp_path).with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with contextlib.ExitStack() as other_process:
+        other_process.enter_context(runs._lock(path, runs._short_hash(held.identity), wait=True))
 
         def perform(run):
             made.append(run.repeat)
-            threading.Thread(target=lock.close).start()
-            return {"repeat": run.repeat, "cpu_seconds": 0}
+            other_process.close()
+            return a_record(run.repeat) | {"key": run.identity[2]}
 
         monkeypatch.setattr(runs.Run, "perform", perform)
-        runs.complete([held, free], tmp_path)
+        runs.complete([held, free], path)
     assert made == [1, 0]
-    assert sorted(path.name for path in held.path(tmp_path).parent.iterdir()) == ["0.json", "1.json"]
+    assert [record["repeat"] for record in stored(path)] == [0, 1]
+
+
+def test_writers_at_the_same_time_lose_no_result(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda repeat: runs.add(tmp_path / "s.jsonl", [a_record(repeat)]), range(40)))
+    assert [record["repeat"] for record in stored(tmp_path / "s.jsonl")] == list(range(40))
+
+
+def test_a_write_that_is_cut_short_leaves_the_earlier_results(tmp_path, monkeypatch):
+    def half_written(path, text, **_):
+        path.write_bytes(text[: len(text) // 3].encode())
+        raise KeyboardInterrupt
+
+    runs.add(tmp_path / "s.jsonl", [a_record(0)])
+    monkeypatch.setattr(Path, "write_text", half_written)
+    with pytest.raises(KeyboardInterrupt):
+        runs.add(tmp_path / "s.jsonl", [a_record(1)])
+    assert stored(tmp_path / "s.jsonl") == [a_record(0)]
+
+
+@pytest.mark.parametrize("line", ['{"dataset": "lan', "<<<<<<< HEAD", "{}", "3"])
+def test_a_damaged_line_is_named_before_anything_is_fitted(landsat, tmp_path, performed, line):
+    (tmp_path / "s.jsonl").write_text(f"{json.dumps(a_record(0))}\n\n{line}\n")
+    with pytest.raises(ValueError, match="line 3 is damaged"):
+        runs.complete([a_run(landsat)], tmp_path / "s.jsonl")
+    assert not performed
 
 
 def test_a_refusal_is_recorded_and_the_rest_goes_on(landsat, tmp_path):
-    results = runs.complete([a_run(landsat, Refuses()), a_run(landsat, repeat=1)], tmp_path)
+    results = runs.complete([a_run(landsat, Refuses()), a_run(landsat, repeat=1)], tmp_path / "s.jsonl")
     assert [record["repeat"] for record in results.of("landsat")] == [1]
     assert "mine refused Landsat: too many modalities" in error_and_cost.table(results, ["landsat"], ["mine"])
 
@@ -206,7 +243,7 @@ def test_a_mistake_is_named_before_anything_is_fitted(tmp_path, options, message
 
 def test_pca_reads_every_modality_and_an_adaptive_method_does_not(tmp_path):
     feature_use.STUDY.run(output_dir=tmp_path, methods=f"{MINE},pca", quick=True)
-    records = {r["method"]: r for r in (json.loads(p.read_text()) for p in tmp_path.rglob("*.json"))}
+    records = {r["method"]: r for r in stored(tmp_path / "quick_feature_use.jsonl")}
     assert (records["PCA"]["cost"], records["PCA"]["subsets"]) == (4, 1)
     assert records["PCA"]["error"] < 0.25
     assert records[MINE]["subsets"] > 1
@@ -232,7 +269,7 @@ def test_a_curve_is_read_linearly_whatever_the_order_of_its_points():
 @pytest.mark.usefixtures("every_set_is_landsat")
 def test_datum_wise_feature_use_adds_up_to_the_sparsity(tmp_path):
     datum_wise.STUDY.run(output_dir=tmp_path, names=["breast-cancer"], methods=MINE, quick=True)
-    [record] = (json.loads(path.read_text()) for path in tmp_path.rglob("*.json"))
+    [record] = stored(tmp_path / "quick_datum_wise.jsonl")
     expected = np.maximum([0.8, 0.6, 0.4], min(record["sparsity"]))
     np.testing.assert_allclose(1 - np.mean(record["usage"], axis=0), expected, atol=1e-5)
     assert len(list(tmp_path.glob("*.png"))) == 2

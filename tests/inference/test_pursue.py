@@ -117,7 +117,7 @@ def test_more_required_purchases_than_steps_are_refused():
 def test_an_infinity_is_refused_with_its_place(model, value):
     x = X.copy()
     x[7, 2] = value
-    with pytest.raises(ValueError, match=r"column 2 .* row 7"):
+    with pytest.raises(ValueError, match=r"row 7, column 2: -?inf"):
         dmp.pursue(model, x)
 
 

@@ -1,4 +1,4 @@
-"""DatumWise against a plain NumPy episode, closed forms, and the properties that its papers state."""
+"""DatumWise against a plain NumPy rollout, closed forms, and the properties that its papers state."""
 
 import jax
 import numpy as np
@@ -116,7 +116,7 @@ def random_policy(task, rng, *mixture):
     )
 
 
-def plain_episode(policy, x, held):
+def plain_rollout(policy, x, held):
     held = held.copy()
     while True:
         phi = np.concatenate([[1], held, held * x])
@@ -140,8 +140,8 @@ def test_rollouts_equal_plain_episodes(loaded):
     task, starts, rollouts = loaded
     policy = random_policy(task, np.random.default_rng(1))
     errors, spent = rollouts.run(jax.random.key(0), policy)
-    episodes = zip(task.train.features[starts.row], starts.settled, strict=True)
-    named, held = np.array([plain_episode(policy, *episode) for episode in episodes]).T
+    cases = zip(task.train.features[starts.row], starts.settled, strict=True)
+    named, held = np.array([plain_rollout(policy, *case) for case in cases]).T
     assert len(np.unique(spent)) > 4
     np.testing.assert_array_equal(spent, held - starts.purchases)
     np.testing.assert_array_equal(errors, named != task.train.labels[starts.row])

@@ -13,7 +13,7 @@ import dmp_jax as dmp
 from dmp_jax.core.node import take
 from dmp_jax.functional import prepare
 from dmp_jax.methods.dmp import losses
-from dmp_jax.methods.dmp.episodes import draw_mishaps, play
+from dmp_jax.methods.dmp.rollouts import draw_perturbations, roll_out
 from support import blobs
 
 GROUP, PRICES, K, M = np.array([0, 0, 1, 2, 2, 3]), np.array([2, 1, 3, 4.0]), 3, 4
@@ -63,7 +63,7 @@ def own_weights(policy, step):
     return np.concatenate(own[: step + 1, :, step]) / (step + 1)
 
 
-def path(policy, row, confidence=np.inf):
+def order_of(policy, row, confidence=np.inf):
     order = []
     while len(order) < M:
         logits, scores = heads(policy, row, order)
@@ -95,7 +95,7 @@ def neighbour_term(policy, i, order, step, label_loss):
     choice, mixed = blend(policy, rows[i], order[:step])
     total = 0.1 * np.mean(PRICES / PRICES.mean() * choice)
     for n in np.argsort(np.linalg.norm(rows - rows[i], axis=1))[1:4]:
-        if step < len(theirs := path(policy, rows[n], CONFIDENCE)):
+        if step < len(theirs := order_of(policy, rows[n], CONFIDENCE)):
             gap = np.sum((blend(policy, rows[n], theirs[:step])[1] - mixed) ** 2)
             total += 0.001 * (gap if labels[n] == labels[i] else -gap) / 3
     return total
@@ -122,7 +122,7 @@ def test_the_pursuit_follows_the_equations(width):
     trace = dmp.pursue(task.model(policy), X[:ROWS], history=True)
     assert len(set(trace.bought)) > 1
     for row, order, history in zip(task.train.features, trace.order, trace.history, strict=False):
-        assert order.tolist() == path(policy, row)
+        assert order.tolist() == order_of(policy, row)
         expected = [softmax(heads(policy, row, order[:step])[0]) for step in range(M + 1)]
         assert_allclose(history, expected, atol=1e-5)
 
@@ -135,7 +135,7 @@ def test_the_loss_follows_the_equations(objective, term, monkeypatch):
     task, policy = make_task(), random_policy(objective)
     expected, lengths = 0, set()
     for i, (row, label) in enumerate(zip(task.train.features[:ROWS], Y, strict=False)):
-        order = path(policy, row, CONFIDENCE)
+        order = order_of(policy, row, CONFIDENCE)
         lengths.add(len(order))
         with_term = range(min(len(order) + 1, M)) if objective == "gain" else range(1, len(order))
         for step in range(len(order) + 1):
@@ -148,10 +148,10 @@ def test_the_loss_follows_the_equations(objective, term, monkeypatch):
     assert len(lengths) > 1, "some cases must stop early, and so add no more loss"
 
     limits = task.limits.replace(confidence=np.float32(CONFIDENCE))
-    loss = functools.partial(
-        losses.batch_loss, objective=objective, penalty=PENALTY, limits=limits, mishaps=None
+    settings = losses.LossSettings(objective=objective, penalty=PENALTY, limits=limits, num_rows=len(Y))
+    value = jax.jit(losses.batch_loss)(
+        policy, task, jax.random.key(0), take(task.train, slice(ROWS)), settings
     )
-    value = jax.jit(loss)(policy, task, jax.random.key(0), take(task.train, slice(ROWS)))
     assert_allclose(value, expected, rtol=1e-5)
 
 
@@ -166,12 +166,14 @@ def test_training_meets_declined_and_known_modalities():
     task, policy = make_task(), random_policy("paper")
 
     @jax.jit
-    def episodes_of(policy, task, values):
-        return play(policy, task, task.limits, values, draw_mishaps(jax.random.key(0), policy, task, 2000))
+    def rollouts_of(policy, task, values):
+        return roll_out(
+            policy, task, task.limits, values, draw_perturbations(jax.random.key(0), policy, task, 2000)
+        )
 
-    episodes = jax.device_get(episodes_of(policy, task, take(task.train.values, np.arange(2000) % 40)))
-    started_empty, declined = ~episodes.held[0].any(axis=1), ~episodes.acquired[-1, :, 1]
+    rollouts = jax.device_get(rollouts_of(policy, task, take(task.train.values, np.arange(2000) % 40)))
+    started_empty, declined = ~rollouts.held[0].any(axis=1), ~rollouts.acquired[-1, :, 1]
     assert 0.05 < declined.mean() < 0.15
     assert 0.05 < 1 - started_empty.mean() < 0.15
-    assert_array_equal(episodes.order[0, started_empty & ~declined], 1)
-    assert np.mean(episodes.order[0, declined] == 0) > 0.6
+    assert_array_equal(rollouts.order[0, started_empty & ~declined], 1)
+    assert np.mean(rollouts.order[0, declined] == 0) > 0.6

@@ -1,5 +1,6 @@
 """What must hold of every built-in method, those added later included."""
 
+import functools
 from decimal import Decimal
 
 import jax
@@ -8,11 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmp_jax as dmp
-from compatibility.samples import FOLDER, PRICE_LIST, SMALL, clinic, fit_with_every_option
+from compatibility.samples import PRICE_LIST, SMALL, clinic, files_of, fit_with_every_option
 from dmp_jax.inference.limits import resolve
-from dmp_jax.inference.pursue import scan_rows
+from dmp_jax.inference.pursue import _scan_rows
 from dmp_jax.methods.lookup import built_in_methods
-from dmp_jax.serving.model_file import FORMAT_VERSION
 from support import accelerator_code, quick_fit
 
 # The stored models' settings, but trained for long enough to learn.
@@ -35,7 +35,7 @@ def method(name):
 
 @pytest.fixture
 def stored(name):
-    return dmp.load(FOLDER / f"version_{FORMAT_VERSION}" / f"{name}.dmp")
+    return dmp.load(files_of(name)[0])
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,8 @@ def test_it_keeps_the_contract(method):
 
 
 def test_its_pursuit_lowers_for_cuda_and_tpu(stored):
-    code = accelerator_code(scan_rows, stored, np.zeros((8, 6), np.float32), resolve(stored, None, 8))
+    scan = functools.partial(_scan_rows, history=False)
+    code = accelerator_code(scan, stored, np.zeros((8, 6), np.float32), resolve(stored, None, 8))
     assert "stablehlo.while" in code
     assert "callback" not in code
 

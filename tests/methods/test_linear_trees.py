@@ -8,7 +8,7 @@ from sklearn.linear_model import Lasso, LinearRegression
 import dmp_jax as dmp
 from dmp_jax.baselines import ASTC, CSTC
 from dmp_jax.methods.baselines.astc import Selector
-from dmp_jax.methods.baselines.graph import Shop
+from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.linear_tree import halving_router, normal_equations
 from dmp_jax.methods.baselines.soft_tree import SoftProblem, SoftTree
 from dmp_jax.methods.least_squares import with_intercept
@@ -45,7 +45,7 @@ def test_one_cstc_node_is_a_weighted_lasso():
     task = prepare(jax.random.key(0), *blobs(400, 6, 2), priced(costs), sample_weight=weights)
     rows = task.train
     targets = np.eye(2, dtype=np.float32)[rows.labels]
-    problem = SoftProblem(task, Shop(task), with_intercept(rows.features), targets, rows.weights)
+    problem = SoftProblem(task, Pricing(task), with_intercept(rows.features), targets, rows.weights)
     tree = SoftTree(problem, 1, penalty, l1)
     tree.train(8)
     rates = l1 + penalty * costs
@@ -70,20 +70,20 @@ def test_orthonormal_columns_enter_by_gain_per_price(seed):
     rng = np.random.default_rng(seed)
     inputs = with_intercept(np.linalg.qr(with_intercept(rng.normal(size=(50, 6))))[0][:, 1:])
     targets, costs = inputs @ rng.uniform(0.3, 3, (7, 1)), rng.integers(1, 9, 6)
-    shop = Shop(prepare(jax.random.key(0), *blobs(60), priced(costs)))
+    pricing = Pricing(prepare(jax.random.key(0), *blobs(60), priced(costs)))
     order = np.argsort(-((targets.T @ inputs[:, 1:])[0] ** 2) / costs)
     equations = normal_equations(inputs, targets, np.ones(50))
     for count, budget in enumerate(np.cumsum(costs[order]), 1):
-        basket = Selector(shop, 0).choose(budget, 0, shop.free, *equations).to_answer
+        basket = Selector(pricing, 0).choose(budget, 0, pricing.free, *equations).to_answer
         assert set(np.flatnonzero(basket)) == set(order[:count])
 
 
 def test_astc_skips_a_column_that_repeats_one_it_holds():
     x, y = blobs(200)
     x[:, 1] = x[:, 0]
-    shop = Shop(prepare(jax.random.key(0), x, y))
+    pricing = Pricing(prepare(jax.random.key(0), x, y))
     equations = normal_equations(with_intercept(x), np.eye(3)[y], np.ones(200))
-    basket = Selector(shop, 0).choose(100, 0, shop.free, *equations).to_answer
+    basket = Selector(pricing, 0).choose(100, 0, pricing.free, *equations).to_answer
     assert basket[:2].sum() == 1
     assert basket[2:].all()
 

@@ -6,17 +6,18 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import entropy, multivariate_normal
+from scipy.stats import multivariate_normal
 
 import dmp_jax as dmp
 from dmp_jax.core.node import take
 from dmp_jax.functional import prepare
-from dmp_jax.inference.model import fair_on
-from dmp_jax.methods.lookahead.blending import blend
-from dmp_jax.methods.lookahead.discriminant import Discriminant
-from dmp_jax.methods.lookahead.networks import Networks
-from dmp_jax.methods.lookahead.shopper import first_of_basket
-from dmp_jax.methods.lookahead.vote import Metric, Vote, learn_metric
+from dmp_jax.methods.lookahead.policy import first_of_basket
+from dmp_jax.methods.predictors.blend import choose_weights
+from dmp_jax.methods.predictors.linear import GaussianClasses
+from dmp_jax.methods.predictors.neighbours import Metric, Neighbours, learn_metric
+from dmp_jax.stopping.trial import Trial
+from dmp_jax.training.loop import Trainer
+from dmp_jax.training.sample import Sample
 from support import blobs, quick_fit
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -47,6 +48,7 @@ def xor(seed):
     return x, y
 
 
+@pytest.mark.slow
 def test_it_finds_a_pair_that_no_greedy_policy_would():
     x, y = xor(2)
     trace = dmp.pursue(fitted(xor), x, dmp.Stop(budget=2))
@@ -104,12 +106,21 @@ def test_the_unit_of_money_changes_nothing(twin_model):
     assert same.all(axis=1).mean() > 0.995
 
 
+def test_a_case_stops_on_the_probabilities_that_it_is_answered_with(twin_model):
+    trace = dmp.pursue(twin_model, twins(2)[0], dmp.Stop(confidence=0.85), history=True)
+    confident, purchases = trace.reason == dmp.Reason.CONFIDENT, np.sum(trace.order >= 0, axis=1)
+    assert confident.mean() > 0.3
+    assert trace.probs[confident].max(axis=1).min() >= 0.85 - 1e-5
+    np.testing.assert_allclose(trace.history[np.arange(ROWS), purchases], trace.probs, atol=1e-5)
+
+
 def visit(seed):
     """Each of columns 0 to 2 says less than column 3, and together they say much more."""
     x, y = noise(seed)
     return x + np.outer(y, [1.3, 1.3, 1.3, 1.5]), y
 
 
+@pytest.mark.slow
 def test_a_fee_that_opens_several_readings_is_valued_as_a_bundle():
     readings = [{"name": f"reading {j}", "cost": 0.1, "columns": [j], "requires": "visit"} for j in range(3)]
     rows = [*readings, {"name": "scan", "cost": 10, "columns": [3]}, {"name": "visit", "cost": 9.7}]
@@ -162,18 +173,21 @@ def test_stored_rows_help_are_announced_and_do_not_flatter_calibration(tmp_path)
     everything = dmp.Stop(exhaust=True)
     assert error(dmp.pursue(model, x, everything), y) < 0.03
     # About one cluster in twelve has no training row, and a fair model gets half of those wrong.
-    assert error(dmp.pursue(fair_on(model, x_val[::-1]), x_val, everything), y_val) > 0.02
+    # Each row's part is known, so dropping one and adding a new one changes nothing for the others.
+    mixed = np.vstack([x[:1], x_val[:0:-1]]), np.append(y[:1], y_val[:0:-1])
+    new, judged = Trial.of(model, Sample.of(*mixed)).held_out
+    assert (len(new.rows), len(judged.rows), new.policy is model.policy) == (1, len(y_val) - 1, True)
+    assert error(dmp.pursue(model.replace(policy=judged.policy), x_val, everything), y_val) > 0.02
     assert error(dmp.pursue(model, x_val, everything), y_val) < 0.01
-    assert fair_on(model, x) is model
     with pytest.raises(ValueError, match="validation rows"):
-        dmp.evaluate(model, x_val, y_val)
+        dmp.evaluate(model, *mixed)
 
 
 def test_without_keep_rows_nothing_is_stored(twin_model, tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         dmp.save(twin_model, tmp_path / "plain.dmp")
-    assert twin_model.policy.jury.vote is None
+    assert twin_model.policy.stored_rows() == 0
 
 
 @pytest.mark.slow
@@ -198,32 +212,18 @@ def test_the_vote_agrees_with_numpy():
     key = jax.random.key(0)
     rows = prepare(key, *blobs(1500), sample_weight=1 + np.arange(1500) % 3).train
     present = np.arange(6) % 2 == 0
-    metric = learn_metric(key, rows, 3, np.arange(200), np.tile(present, (200, 1)), 10, False)
+    metric = learn_metric(key, rows, 3, np.arange(200), np.tile(present, (200, 1)), 10, Trainer())
     query = rows.features[7]
     weights = np.asarray(Metric().apply(metric, query, present), np.float64)
     assert not weights[~present].any()
     closeness = rows.weights * np.exp(-np.sqrt(0.3 + (rows.features - query) ** 2 @ weights))
     closeness[7] = 0
     expected = np.bincount(rows.labels, closeness) / closeness.sum()
-    np.testing.assert_allclose(Vote.of(rows, 3, metric).probs(query, present, 7), expected, atol=1e-4)
-    first = Vote.of(take(rows, slice(500)), 3, metric).probs(query, present)
+    np.testing.assert_allclose(Neighbours.of(rows, 3, metric).probs(query, present, 7), expected, atol=1e-4)
+    first = Neighbours.of(take(rows, slice(500)), 3, metric).probs(query, present)
     np.testing.assert_allclose(
-        Vote.of(rows, 3, metric).only_first(500).probs(query, present), first, atol=1e-5
+        Neighbours.of(rows, 3, metric).replace(voters=500).probs(query, present), first, atol=1e-5
     )
-
-
-@pytest.mark.parametrize("stakes", [[1, 1, 1], [0.2, 5, 1]])
-def test_the_mean_gain_is_the_drop_in_entropy(stakes):
-    blank = dict.fromkeys(["predictors", "valuer", "expanded", "edges", "detail", "price_unit"])
-    networks = Networks(**blank, stakes=np.float32(stakes), predictor_module=(), valuer_module=())
-    joint = np.random.default_rng(0).dirichlet(np.ones(12)).reshape(4, 3)
-    chances, before = joint.sum(axis=1), np.log(joint.sum(axis=0))
-    afters = np.log(joint / chances[:, None])
-    gain = chances @ [networks.gain(before, after) for after in afters]
-    drop = networks.entropy(before) - chances @ [networks.entropy(after) for after in afters]
-    assert gain == pytest.approx(float(drop), abs=1e-5)
-    tilted = joint.sum(axis=0) * stakes
-    assert networks.entropy(before) == pytest.approx(tilted.sum() * entropy(tilted), abs=2e-4)
 
 
 @pytest.mark.parametrize(
@@ -239,20 +239,20 @@ def test_a_tight_budget_goes_first_to_the_largest_gain_of_the_best_basket(gains,
     assert np.flatnonzero(first_of_basket(np.float32(gains) / prices, prices, money)).tolist() == first
 
 
-def test_the_blend_recovers_known_weights_and_drops_a_useless_expert():
+def test_the_blend_recovers_known_weights_and_drops_a_useless_predictor():
     rng = np.random.default_rng(0)
     first, second, useless = rng.normal(size=(3, 8000, 3)) * 2
     labels = (rng.random((8000, 1)) > softmax(0.9 * first + 0.3 * second, axis=1).cumsum(axis=1)).sum(axis=1)
-    opinions = {"first": first, "useless": useless, "second": second}
-    kept, weights = blend(opinions, rng.integers(1, 10, 8000), np.float32([1, 5, 9]), labels, np.ones(8000))
-    assert kept == ["first", "second"]
+    each, held = np.stack([first, useless, second]), rng.integers(1, 10, 8000)
+    kept, weights = choose_weights(each, np.ones(3), held, np.float32([1, 5, 9]), labels, np.ones(8000))
+    assert kept == [0, 2]
     np.testing.assert_allclose(weights, [[0.9, 0.3]] * 3, atol=0.08)
 
 
 def test_the_discriminant_on_a_subset_is_the_gaussian_of_that_subset():
     x, y = blobs(400)
     rows = prepare(0, x @ np.random.default_rng(0).normal(size=(6, 6)), y).train
-    linear, present = Discriminant.fit(rows, 3), np.array([1, 0, 1, 1, 0, 1], bool)
+    linear, present = GaussianClasses.fit(rows, 3), np.array([1, 0, 1, 1, 0, 1], bool)
     case = ((rows.features[0] - linear.centre) / linear.scale)[present]
     covariance = linear.correlation[np.ix_(present, present)]
     densities = [multivariate_normal(mean[present], covariance).logpdf(case) for mean in linear.means]

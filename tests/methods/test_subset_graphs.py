@@ -12,7 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import dmp_jax as dmp
 from dmp_jax.baselines import DAG, Lptree
-from dmp_jax.methods.baselines.graph import Shop
+from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.lptree import Tree, fit_routers
 from dmp_jax.methods.baselines.polynomial import Design, expand, find_terms, fit_logistic
 from dmp_jax.methods.baselines.subsets import Problem
@@ -80,9 +80,9 @@ def test_lptree_spans_the_cheapest_leaf_and_nearly_the_lowest_loss():
     assert gained > 0.85 * (least_loss(0, 100) - least_loss(0, 0.001))
 
 
-def shop_of(count, **options):
+def pricing_of(count, **options):
     x, y = blobs(60, count)
-    return Shop(prepare(jax.random.key(0), x, y, **options))
+    return Pricing(prepare(jax.random.key(0), x, y, **options))
 
 
 def leaf_reached(tree, scores):
@@ -94,32 +94,35 @@ def leaf_reached(tree, scores):
 
 @pytest.mark.parametrize(("budget", "leaves"), [(None, 16), (2, 11), (1, 5)])
 def test_with_steps_for_hinges_the_bound_is_the_saving_lost(budget, leaves):
-    shop, rng = shop_of(4, budget=budget), np.random.default_rng(0)
-    tree = Tree.grow(shop, shop.singles)
+    pricing, rng = pricing_of(4, budget=budget), np.random.default_rng(0)
+    tree = Tree.grow(pricing, pricing.singles)
     assert len(np.unique(tree.baskets[len(tree.children) :], axis=0)) == len(tree.children) + 1 == leaves
     for _ in range(50):
         savings, scores = rng.random(leaves), rng.normal(size=leaves - 1)
-        bound = tree.path_sums(tree.stakes(savings) * np.column_stack([scores < 0, scores > 0])).max()
+        bound = tree.path_sums(tree.lost_savings(savings) * np.column_stack([scores < 0, scores > 0])).max()
         assert bound == pytest.approx(savings.sum() - savings[leaf_reached(tree, scores)])
 
 
 def test_lptree_routers_reach_the_optimum_of_the_linear_program():
-    count, rng, shop = 60, np.random.default_rng(0), shop_of(2)
-    tree, x = Tree.grow(shop, shop.singles), rng.normal(size=(count, 2)).astype(np.float32)
+    count, rng, pricing = 60, np.random.default_rng(0), pricing_of(2)
+    tree, x = Tree.grow(pricing, pricing.singles), rng.normal(size=(count, 2)).astype(np.float32)
     losses = (
         rng.random((4, count)) < np.array([[0.9], [0.8], [0.05], [0.05]]) + np.outer([0, 0, 1, -1], x[:, 0])
     ) * 1.0
-    stakes, weights = tree.stakes(losses.max(axis=0) - losses), rng.uniform(0.5, 2, count)
+    lost_savings, weights = tree.lost_savings(losses.max(axis=0) - losses), rng.uniform(0.5, 2, count)
     design = Design(find_terms(x, 1, 10), x, weights, x)
-    inputs = [design.on(features, 0) for features in shop.features(tree.baskets[:3])]
+    inputs = [design.on(features, 0) for features in pricing.features(tree.baskets[:3])]
     routers = fit_routers(tree, inputs, losses[:, None].astype(np.float32), weights)
     scores = np.array([(router @ terms.train)[0] for router, terms in zip(routers, inputs, strict=True)])
     hinges = np.maximum(0, 1 + np.stack([-scores, scores], axis=1))
-    reached = weights @ tree.path_sums(stakes * hinges).max(axis=0)
+    reached = weights @ tree.path_sums(lost_savings * hinges).max(axis=0)
 
     # Variables: router weights, a hinge for each router, side and row, and a slack for each row.
     scoring = scipy.linalg.block_diag(*(np.vstack([-terms.train.T, terms.train.T]) for terms in inputs))
-    sums = [np.hstack([np.diag(s) for s in (stakes * tree.below[..., [k]]).reshape(6, -1)]) for k in range(4)]
+    sums = [
+        np.hstack([np.diag(s) for s in (lost_savings * tree.below[..., [k]]).reshape(6, -1)])
+        for k in range(4)
+    ]
     free = scoring.shape[1]
     program = scipy.optimize.linprog(
         np.concatenate([np.zeros(free + 6 * count), weights]),
@@ -133,7 +136,7 @@ def test_lptree_routers_reach_the_optimum_of_the_linear_program():
         bounds=[(None, None)] * free + [(0, None)] * (7 * count),
     )
     assert program.fun <= reached + 1e-4 <= 1.02 * program.fun
-    assert program.fun < 0.9 * weights @ tree.path_sums(stakes).max(axis=0)
+    assert program.fun < 0.9 * weights @ tree.path_sums(lost_savings).max(axis=0)
 
 
 def test_the_classifier_is_scikit_learns_on_polynomial_terms():

@@ -1,3 +1,5 @@
+import copy
+
 import jax
 import numpy as np
 import pytest
@@ -39,6 +41,31 @@ def test_boosted_trees_give_scikit_learns_probabilities(present, num_classes):
     new[::5, 2:4] = np.nan
     probs = np.asarray(boosted_probs(Trees.stack([from_booster(booster, num_classes)]), new))
     assert_allclose(probs[:, present], booster.predict_proba(new), atol=1e-5)
+
+
+def swap_children(nodes):
+    nodes["left"], nodes["right"] = nodes["right"].copy(), nodes["left"].copy()
+
+
+def swap_gaps(nodes):
+    nodes["missing_go_to_left"] ^= 1
+
+
+def drop_shrinkage(nodes):
+    nodes["value"] *= 10
+
+
+@pytest.mark.parametrize("change", [swap_children, swap_gaps, drop_shrinkage, None])
+def test_a_booster_whose_private_fields_mean_something_else_is_refused(change):
+    booster = fit_booster(*table(0), max_iter=3)
+    future = copy.deepcopy(booster)
+    future.decision_function = booster.decision_function
+    if change is None:
+        del future._baseline_prediction
+    for tree in np.ravel(future._predictors) if change else ():
+        change(tree.nodes)
+    with pytest.raises(RuntimeError, match=r"scikit-learn .* cannot be read"):
+        from_booster(future, 3)
 
 
 def test_values_on_a_threshold_go_the_same_way():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dmp_jax as dmp
-from support import Erratic, blobs, quick_fit, random_price_list
+from support import Erratic, blobs, quick_fit, random_price_list, with_timing
 
 METHODS = {
     "erratic": Erratic,
@@ -15,8 +15,9 @@ METHODS = {
     "lookahead": lambda: dmp.Lookahead(effort=0.05),
     "l1svm": lambda: dmp.baselines.L1SVM(),
 }
-SLOW = ("dmp", "lookahead")
+SLOW = ("dmp", "l1svm")
 ROWS = 16
+TIME_LIMITS = [{}, {}, {}, {"rounds": 1}, {"rounds": 2}, {"deadline": 1.3}, {"rounds": 3, "deadline": 25}]
 
 
 def with_gaps(x, rng, share):
@@ -33,20 +34,23 @@ def random_stop(rng, model):
         confidence=rng.choice([None, 0.8, 0.97]),
         tradeoff=rng.choice([None, 0.01, 0.3]),
         exhaust=rng.random() < 0.3,
+        refer_above=0.2,
         require=required if len(needed) <= model.catalog.max_steps else [],
         forbid=[name for name in names[1:2] if name not in needed and rng.random() < 0.3],
+        **(rng.choice(TIME_LIMITS) if not required else {}),
         **({"positive": 1, "threshold": 0.3} if rng.random() < 0.2 else {}),
     )
 
 
-def live(model, row, stop, columns):
-    state = dmp.start(model, stop)
+def live(model, row, stop, columns, stakes):
+    state = dmp.start(model, stop, stakes=stakes)
     while names := dmp.ask(model, state):
-        state = dmp.tell(model, state, names[0], {j: row[j] for j in columns[names[0]]})
+        # A round's answers come back in another order than they were asked in.
+        state = dmp.tell(model, state, names[-1], {j: row[j] for j in columns[names[-1]]})
     return dmp.decide(model, dmp.resume(model, state.to_json()))
 
 
-def lazy(model, x, stop, columns):
+def lazy(model, x, stop, columns, stakes):
     calls = collections.Counter()
 
     def extractor(name):
@@ -57,16 +61,17 @@ def lazy(model, x, stop, columns):
         return extract
 
     extractors = {name: extractor(name) for name in columns}
-    return dmp.pursue_lazy(model, range(len(x)), extractors, stop, batch_size=11), calls
+    return dmp.pursue_lazy(model, range(len(x)), extractors, stop, batch_size=11, stakes=stakes), calls
 
 
 @pytest.mark.parametrize(
     ("seed", "method"),
-    [pytest.param(i, name, marks=[pytest.mark.slow] * (name in SLOW)) for i, name in enumerate(METHODS)],
+    [pytest.param(i, name, marks=[pytest.mark.slow] * (name in SLOW)) for i, name in enumerate(METHODS)]
+    + [pytest.param(i, "erratic", marks=pytest.mark.slow) for i in range(4, 12)],
 )
 def test_live_lazy_and_replay_agree(seed, method):
     rng = np.random.default_rng(seed)
-    rows = random_price_list(rng)
+    rows = with_timing(random_price_list(rng), rng)
     columns = {row["name"]: row["columns"] for row in rows if row["columns"]}
     x, y = blobs(columns=8)
     fitted = quick_fit(
@@ -83,10 +88,11 @@ def test_live_lazy_and_replay_agree(seed, method):
         model = dmp.reprice(fitted, prices)
         stop = random_stop(rng, model)
         x = with_gaps(blobs(ROWS, columns=8, seed=trial + 1)[0], rng, rng.choice([0, 0.2, 0.6]))
-        replay = dmp.pursue(model, x, stop)
+        stakes = np.resize([0.1, 1, 7], ROWS) if trial % 2 else None
+        replay = dmp.pursue(model, x, stop, stakes=stakes)
 
-        trace, calls = lazy(model, x, stop, columns)
-        for field in ("order", "cost", "label", "acquired", "reason"):
+        trace, calls = lazy(model, x, stop, columns, stakes)
+        for field in ("order", "cost", "label", "acquired", "reason", "round", "time", "referred"):
             np.testing.assert_array_equal(getattr(trace, field), getattr(replay, field), err_msg=field)
         np.testing.assert_allclose(trace.probs, replay.probs, atol=1e-4)
         assert set(calls.values()) <= {1}
@@ -95,18 +101,18 @@ def test_live_lazy_and_replay_agree(seed, method):
             assert declined or replay.acquired[row, model.modalities.index(name)]
 
         for i, row in enumerate(x):
-            answer = live(model, row, stop, columns)
-            assert answer.bought == replay.bought[i]
-            assert (answer.cost, answer.label, answer.reason) == (
+            answer = live(model, row, stop, columns, None if stakes is None else stakes[i])
+            assert (answer.bought, answer.referred) == (replay.bought[i], replay.referred[i])
+            assert (answer.time, answer.cost, answer.label, answer.reason) == (
+                replay.time[i],
                 replay.cost[i],
                 replay.label[i],
                 replay.reason[i],
             )
             np.testing.assert_allclose(answer.probs, replay.probs[i], atol=1e-4)
-            assert {
-                item: Decimal(str(price)) for item, price in answer.bill.items()
-            }.items() <= prices.items()
-            assert sum(prices[item] for item in answer.bill) == Decimal(str(answer.cost))
+            bill = {item: Decimal(str(price)) for item, price in answer.bill.items()}
+            assert all(paid == prices[item] or paid % prices[item] == 0 for item, paid in bill.items())
+            assert sum(bill.values()) == Decimal(str(answer.cost))
         reasons |= set(replay.reason.tolist())
         purchases += (replay.order >= 0).sum()
     assert len(reasons) >= 3
@@ -124,7 +130,7 @@ def test_suggestions_given_together_are_all_accepted_in_any_order():
     several = 0
     for row in with_gaps(x[:150], rng, 0.2):
         model = dmp.reprice(fitted, {r["name"]: rng.choice([0, 0.1, 0.2, 0.3, 1.1]) for r in rows})
-        stop = random_stop(rng, model)
+        stop = random_stop(rng, model).replace(rounds=None, deadline=None)
         state, pending = dmp.start(model, stop), []
         while pending := pending + dmp.ask(model, state, top=int(rng.integers(1, 4)), pending=pending):
             assert len(set(pending)) == len(pending)

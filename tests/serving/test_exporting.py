@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dmp_jax as dmp
-from support import quick_fit
+from support import blobs, quick_fit
 
 STOP = dmp.Stop(budget=120, confidence=0.9)
 
@@ -85,6 +85,27 @@ def live_probs(model, known):
 
 def test_it_is_lowered_for_the_platforms_asked(exported):
     assert jax.export.deserialize((exported[3] / "step.jax").read_bytes()).platforms == ("cpu", "cuda", "tpu")
+
+
+@pytest.mark.slow
+def test_stakes_rounds_and_referrals_are_exported(tmp_path):
+    x, y = blobs(60, 4)
+    model, stakes = quick_fit(x, y).replace(typical_stake=10.0), np.resize(np.float32([1, 10, 900]), 60)
+    stop = dmp.Stop(rounds=2, confidence=0.8, refer_above=0.15)
+    dmp.export(model, tmp_path, stop=stop)
+    pursue, begin, step, finish = (
+        jax.jit(jax.export.deserialize((tmp_path / f"{name}.jax").read_bytes()).call)
+        for name in ("pursue", "begin", "step", "finish")
+    )
+    cases = begin(x, np.zeros(x.shape, bool), stakes)
+    assert (cases["pending"].sum(axis=1)[stakes > 1] == 2).all()
+    while (cases["ask"] >= 0).any():
+        cases = step(cases, x)
+    trace = dmp.pursue(model, x, stop, stakes=stakes)
+    assert trace.cost[stakes == 1].mean() < trace.cost[stakes == 900].mean()
+    for answer in (pursue(x, stakes), finish(cases)):
+        for field in ("order", "round", "time", "referred"):
+            np.testing.assert_array_equal(answer[field], getattr(trace, field))
 
 
 def test_a_file_is_not_taken_for_a_folder(exported):

@@ -87,7 +87,7 @@ def test_extractors_and_their_backbone_run_once_and_only_where_bought(model, rep
 
 def test_no_number_of_items_or_setting_compiles_again(model):
     run(model, Pipeline())
-    programs = (lazy._begin, lazy._propose, lazy._buy, lazy._finish)
+    programs = (lazy._begin, lazy._request, lazy._receive, lazy._finish)
     before = [program._cache_size() for program in programs]
     for count in (1, 7, 65, 150):
         pipeline = Pipeline()
@@ -130,7 +130,7 @@ def test_a_row_of_none_declines(model):
         ({"colour": lambda rows: X[rows, :2]}, r"shape \(150, 2\).*with 1 columns"),
         ({"colour": lambda rows: X[:3, 0]}, "given 150 items"),
         ({"colour": lambda rows: None}, "given 150 items"),
-        ({"colour": lambda rows: ["red"] * len(rows)}, "holds numbers"),
+        ({"colour": lambda rows: ["red"] * len(rows)}, "'red' is not a number"),
         ({"backbone": lambda rows: X[:1]}, "one entry for each"),
         ({"color": len}, "did you mean 'colour'"),
         ({"colour": 3}, "give a function"),

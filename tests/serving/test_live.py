@@ -136,7 +136,7 @@ def test_a_prerequisite_must_be_answered_first(vendor):
     ("name", "values", "message"),
     [
         ("cholesterol", {"cholesterol": 200}, "answered already"),
-        ("resting ECG", {"resting_ecg": "normal"}, "declined already"),
+        ("resting ECG", None, "declined already"),
         ("age", {"age": 50}, "known already"),
         ("fluoroscopy", {"vessels": 1}, "forbidden"),
         ("blood presure", [120], "did you mean 'blood pressure'"),
@@ -232,8 +232,8 @@ def test_the_text_is_strict_json_and_survives_a_store_that_rewrites_it(model, mi
 
 
 def test_a_newer_format_is_named(model, midway):
-    with pytest.raises(ValueError, match="version 2, which needs a newer"):
-        dmp.resume(model, json.dumps(json.loads(midway.to_json()) | {"version": 2}))
+    with pytest.raises(ValueError, match="version 3, which needs a newer"):
+        dmp.resume(model, json.dumps(json.loads(midway.to_json()) | {"version": 3}))
 
 
 def resumed_or_refused(model, text):

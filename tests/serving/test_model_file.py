@@ -14,6 +14,8 @@ from numpy.testing import assert_array_equal
 
 import dmp_jax as dmp
 from dmp_jax.core import node
+from dmp_jax.functional import Advice, Policy
+from dmp_jax.serving import stored_names
 from dmp_jax.serving.model_file import _checksum, fingerprint
 from support import quick_fit
 
@@ -140,7 +142,7 @@ def test_a_newer_format_says_so(path):
 
 
 def test_an_undefined_class_is_named_and_not_imported(path, monkeypatch):
-    monkeypatch.delitem(node._CLASSES, "user.NaiveBayesPolicy")
+    monkeypatch.delitem(node._CLASSES, "NaiveBayesPolicy")
     with pytest.raises(ValueError, match="NaiveBayesPolicy; import the module"):
         dmp.load(path)
 
@@ -175,4 +177,49 @@ def test_no_two_of_our_records_share_a_stored_name():
     while waiting:
         waiting += (found := waiting.pop().__subclasses__())
         ours |= {cls for cls in found if cls.__module__.startswith("dmp_jax.")}
-    assert [cls for cls in ours if node.stored_class(cls.__name__) is not cls] == []
+    assert [
+        cls for cls in ours if stored_names.classes_stored_as(stored_names.stored_name(cls)) != [cls]
+    ] == []
+
+
+def test_renamed_and_reordered_code_reads_the_same_file_and_keeps_its_fingerprint(heart, path, monkeypatch):
+    before, old = fingerprint(heart[0]), type(heart[0].encoder)
+    fields = stored_names.stored_fields(old)
+    annotations = dict.fromkeys((f"{name}_today" for name in reversed(fields)), "object")
+    renamed = type("Renamed", (node.Node,), {"__annotations__": annotations})
+    monkeypatch.setitem(
+        stored_names._RECORDS, "Encoder", (renamed, " ".join(f"{n}:{n}_today" for n in fields))
+    )
+    monkeypatch.setitem(stored_names._NAMES, renamed, "Encoder")
+    loaded = dmp.load(path)
+    assert_array_equal(loaded.encoder.centre_today, heart[0].encoder.centre)
+    assert fingerprint(loaded) == before
+
+
+def always(answer, module, name="Always"):
+    def advise(self, state, offer):
+        return Advice(logits=np.eye(2)[answer], scores=offer.prices, stop=True)
+
+    return type(name, (Policy,), {"advise": advise, "__module__": module})
+
+
+@pytest.mark.parametrize("modules", [("one", "other"), ("same", "same")])
+def test_two_classes_of_one_name_each_load_as_themselves(heart, tmp_path, modules):
+    classes = [always(answer, module) for answer, module in enumerate(modules)]
+    for cls in classes:
+        dmp.save(heart[0].replace(policy=cls()), tmp_path / "m.dmp")
+        assert type(dmp.load(tmp_path / "m.dmp").policy) is cls
+
+
+def test_another_class_of_the_name_is_taken_only_if_it_is_alone_and_then_with_a_warning(heart, path):
+    dmp.save(heart[0].replace(policy=always(0, "first", "Moved")()), path)
+    node._CLASSES["Moved"].clear()
+    moved = always(0, "second", "Moved")
+    assert type(dmp.load(path).policy) is moved
+    node._CLASSES["Moved"].clear()
+    always(1, "second", "Moved")
+    with pytest.warns(UserWarning, match=r"first\.Moved.*second\.Moved"):
+        dmp.load(path)
+    always(1, "third", "Moved")
+    with pytest.raises(ValueError, match=r"second\.Moved and third\.Moved"):
+        dmp.load(path)

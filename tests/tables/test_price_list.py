@@ -10,6 +10,7 @@ import pytest
 from dmp_jax import Modalities
 from dmp_jax.datasets.bundled import BUNDLED
 from dmp_jax.tables import price_list
+from dmp_jax.tables.modalities import for_table
 from dmp_jax.tables.price_list import read_costs, read_price_list
 
 CLEAN = """name,cost,columns,requires,if_missing
@@ -56,6 +57,8 @@ FORMS = {
     "reversed": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
     "uneven rows": CLEAN.replace("2.10,,,", "2.10").replace("billed", "billed,,"),
     "notes": CLEAN.replace("\n", ",notes\n"),
+    "bar copied from Markdown": CLEAN.replace("|", "\\|"),
+    "other headings": CLEAN.replace("name,cost,columns,requires", "Test,Cost ($),Fields,Prerequisites"),
     "dash for nothing": CLEAN.replace("score,", "score,-"),
 }
 
@@ -71,7 +74,7 @@ def test_workbook_costs_are_the_decimals_that_excel_shows(tmp_path):
     for row in [["name", "cost"], ["a", 0.1 + 0.2], ["b", 1.234], ["c", "2,5"]]:
         book.active.append(row)
     book.save(tmp_path / "prices.xlsx")
-    costs = read_costs(tmp_path / "prices.xlsx")
+    costs = read_costs(tmp_path / "prices.xlsx", "abc")
     assert costs == {"a": Decimal("0.3"), "b": Decimal("1.234"), "c": Decimal("2.5")}
 
 
@@ -81,9 +84,12 @@ def test_without_a_columns_column_each_name_is_a_column(write):
 
 
 def test_stated_decimal_mark_settles_a_doubt(write):
-    assert read_costs(write("name;cost\nage;1.234\n"), decimal=",") == {"age": 1234}
+    assert read_costs(write("name;cost\nage;1.234\n"), ["age"], decimal=",") == {"age": 1234}
     # The flag may be meant for the table.
-    assert read_costs(write("name;cost\nage;1.250\nsex;0.5\n"), decimal=",") == {"age": 1.25, "sex": 0.5}
+    assert read_costs(write("name;cost\nage;1.250\nsex;0.5\n"), ["age", "sex"], decimal=",") == {
+        "age": 1.25,
+        "sex": 0.5,
+    }
 
 
 def test_total_row_is_pointed_out(write):
@@ -111,8 +117,8 @@ def test_total_row_is_pointed_out(write):
             r"row 3: 'lipids' requires 'blod draw'.*did you mean 'blood draw'",
         ),
         ("billed", "yes", "row 4: if_missing is 'yes'"),
-        ("cost", "amount", "no column 'cost'"),
-        ("requires", "required", "no column 'requires'"),
+        ("cost", "weight", "no column 'cost'"),
+        ("columns", "colums", "no column 'columns'"),
         ("if_missing", "cost", "more than one column called 'cost'"),
         (CLEAN, "name,cost\n", "no rows"),
         (CLEAN, "name;cost\na;1\nb;1.234\n", "row 3: the cost '1.234' may mean 1234 or"),
@@ -165,3 +171,113 @@ def test_a_data_frames_records_are_the_same_list():
     from_file = Modalities.from_csv(path)
     assert (from_frame.items, from_frame.requires) == (from_file.items, from_file.requires)
     assert (from_frame.columns, from_frame.total) == (from_file.columns, from_file.total)
+
+
+@pytest.mark.parametrize(
+    "header", ["Charge,Unit Price", "Test,Charge", "Test name,Cost ($)", "Analyte,Fee [EUR]", "Posten,Preis"]
+)
+def test_a_providers_header_is_understood(write, header):
+    entries = read_price_list(
+        write(f'Our prices\n{header}\nalbumin, $-   \nTotal protein,"$1,050"\nCRP,free\n')
+    )
+    assert {entry["name"]: entry["cost"] for entry in entries} == {
+        "albumin": 0,
+        "Total protein": 1050,
+        "CRP": 0,
+    }
+
+
+def test_two_columns_of_prices_are_refused(write):
+    with pytest.raises(ValueError, match=r"'List price', 'Net price'. Head only the right one 'cost'"):
+        read_price_list(write("name,List price,Net price\nage,2,1\n"))
+
+
+@pytest.mark.parametrize(("heading", "cell"), [("needed before", "scan"), ("Prerequisites", "fasting")])
+def test_an_ignored_column_that_may_hold_prerequisites_is_named(write, heading, cell):
+    with pytest.warns(UserWarning, match=f"the column '{heading}' is ignored"):
+        entries = read_price_list(write(f"name,cost,{heading}\nscan,10,\nbiopsy,400,{cell}\n"))
+    assert entries[1]["requires"] == ()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("heading", "cells", "key", "expected"),
+    [
+        ("delay", ["", "2", "0.5"], "delay", [0, 2, 0.5]),
+        ("Delay (h)", ["-", "2 h", "1,5 hours"], "delay", [0, 2, 1.5]),
+        ("delay", ["", "", ""], "delay", [0, 0, 0]),
+        ("Charged", ["Per-Round", "once", ""], "charged", ["per round", "once", "once"]),
+        ("if_missing", ["", "Not ordered", "billed"], "if_missing", ["declined", "not ordered", "billed"]),
+    ],
+)
+def test_delays_and_fees_per_round_are_read(write, heading, cells, key, expected):
+    rows = "".join(f'{name},1,"{cell}"\n' for name, cell in zip("abc", cells, strict=True))
+    assert [entry[key] for entry in read_price_list(write(f"name,cost,{heading}\n{rows}"))] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("delay\na,1,2 h\nb,1,1 day", "gives delays in 'day', 'h'"),
+        ("delay (min)\na,1,2 h", "gives delays in 'h', 'min'"),
+        ("delay\na,1,2-3 days", "row 2: the delay '2-3 days' is not one number.*rename the column"),
+        ("delay\na,1,-2", "row 2: the delay '-2' is negative"),
+        ("charged\na,1,per round\nb,1,twice", "row 3: charged is 'twice'"),
+    ],
+)
+def test_a_doubtful_delay_or_charge_is_refused(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_price_list(write(f"name,cost,{text}\n"))
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"), [("charged", "insurer"), ("charged", "12.50"), ("delay", "rare")]
+)
+def test_an_unrelated_column_under_a_new_fields_name_is_ignored(write, heading, cell):
+    with pytest.warns(UserWarning, match=f"the column '{heading}' is ignored, since it holds '{cell}'"):
+        (entry,) = read_price_list(write(f"name,cost,{heading}\na,1,{cell}\n"))
+    assert heading not in entry
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "field"),
+    [
+        ("Turnaround (h)", "2", "delay"),
+        ("dealy", "2", "delay"),
+        ("billing", "Per round", "charged"),
+        ("history", "not ordered", "if_missing"),
+    ],
+)
+def test_a_field_under_another_heading_is_not_passed_over_in_silence(write, heading, cell, field):
+    with pytest.warns(UserWarning, match=f"is ignored. If it is meant as '{field}'"):
+        read_price_list(write(f"name,cost,{heading}\na,1,{cell}\n"))
+
+
+@pytest.mark.parametrize("header", ["Cost center,Fee", "Price code,Charge", "VAT rate,Amount incl. VAT"])
+def test_a_code_or_a_tax_is_not_taken_for_the_cost(write, header):
+    assert read_price_list(write(f"Test,{header}\na,20,5\n"))[0]["cost"] == 5
+
+
+def test_a_files_delays_and_charges_reach_the_model_and_not_ordered_is_refused(write):
+    text = "name,cost,columns,requires,Delay (h),charged\ndraw,2,,,,per round\nx,1,x,draw,1.5,\nz,1,z,,3,\n"
+    with pytest.warns(UserWarning, match="no column 'z'"):
+        modalities = for_table(Modalities.from_csv(write(text)), ["x"])
+    assert modalities.items == ("x", "draw")
+    assert modalities.delays.money(modalities.delays.ticks).tolist() == [1.5, 0]
+    assert modalities.per_round == (1,)
+    with pytest.raises(ValueError, match="'not ordered', which is not supported yet"):
+        Modalities.from_csv(write("name,cost,if_missing\nx,1,Not ordered\n"))
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "message"),
+    [
+        ("Currency", ["USD", "EUR"], "holds 'USD', 'EUR', and is ignored"),
+        ("Setup fee", ["5", "0"], "the costs are those under 'cost'; 'Setup fee' is ignored"),
+        ("Order with", ["", "a + x"], "head it 'requires'"),
+        ("latency_ms", ["30", "200"], "meant as 'delay'"),
+    ],
+)
+def test_an_ignored_column_that_would_change_the_bill_or_the_wait_is_named(write, heading, cells, message):
+    with pytest.warns(UserWarning, match=message):
+        read_price_list(write(f"name,cost,{heading}\na,1,{cells[0]}\nb,2,{cells[1]}\n"))

@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dmp_jax.tables import schema
+from dmp_jax.tables import column
+from dmp_jax.tables.column import UNKNOWN_CATEGORY, UnseenCategoryWarning
 from dmp_jax.tables.modalities import Modalities
-from dmp_jax.tables.schema import UNKNOWN_CATEGORY, Schema, UnseenCategoryWarning
+from dmp_jax.tables.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
@@ -51,14 +52,11 @@ def test_numeric_categories_match_however_they_are_stored():
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (pd.Series(["1", "2", "<0.01"], index=[7, 8, 9]), "column 'a' holds numbers, but row 9 has '<0.01'"),
-        (["<0.01", "<0.01", "<0.01", "2"], "row 0 has '<0.01'"),
-        ([f"{i},5" for i in range(30)], "row 0 has '0,5'.*decimal point"),
-        ([f"{i} mg" for i in range(30)], "row 0 has '0 mg'.*no unit"),
-        ([1, np.inf], "row 1 has inf"),
-        (pd.Series([1, 10**400], dtype=object), "row 1 has 1000"),
+        (pd.Series(["1", "2", "high"], index=[7, 8, 9]), "row 9, column 'a': 'high' is not a number"),
+        ([1, np.inf], "row 1, column 'a': inf is too large"),
+        (pd.Series([1, 10**400], dtype=object), "row 1, column 'a': inf is too large"),
         ([[1], [2]], "column 'a' holds lists"),
-        (pd.to_datetime(["2024-01-01"]), "column 'a' holds datetime64"),
+        ([1j, 2j], "complex"),
     ],
 )
 def test_mistakes_are_named(cells, message):
@@ -72,7 +70,7 @@ def test_mistakes_are_named(cells, message):
         ([NAN, NAN], "has no values"),
         (["NA", "EU", "APAC"], "'NA' is read as missing"),
         (["AA", "Aa", "aa"], "'AA', 'Aa', 'aa' count as one category"),
-        ([f"2024-{i}" for i in range(60)], "60 categories, most of them seen once"),
+        ([f"case {i}" for i in range(60)], "60 categories, most of them seen once"),
     ],
 )
 def test_doubtful_columns_get_a_warning(cells, message):
@@ -87,7 +85,7 @@ def test_unseen_category_is_unknown_and_not_missing():
 
 
 def test_too_many_categories_are_refused(monkeypatch):
-    monkeypatch.setattr(schema, "MAX_CATEGORIES", 2)
+    monkeypatch.setattr(column, "MAX_CATEGORIES", 2)
     with pytest.raises(ValueError, match="3 categories and the limit is 2"):
         convert(["x", "y", "z"])
 
@@ -98,7 +96,7 @@ def test_timestamps_keep_their_seconds_in_float32():
 
 
 def test_frames_are_matched_by_name():
-    table = {"heart_rate": [1, 2], "notes": ["x", "y"], "age": [2, 3]}
+    table = {"heart_rate": [50, 90], "notes": ["x", "y"], "age": [20, 60]}
     with pytest.warns(UserWarning, match="never used: 'notes'"):
         learned = Schema.infer(table, priced("Age", "heart rate"))
     np.testing.assert_array_equal(

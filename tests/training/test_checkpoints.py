@@ -141,11 +141,11 @@ class Diverging(Method):
 def test_a_diverging_fit_keeps_its_last_finite_state(tmp_path):
     with pytest.raises(FloatingPointError, match="keeps the last good state"):
         quick_fit(X, Y, method=Diverging(), checkpoint=tmp_path)
-    (saved,) = (tmp_path / "stage_1").iterdir()
-    blank = loop._Standing(
+    (saved,) = (tmp_path / "stage_1_training").iterdir()
+    blank = loop._Snapshot(
         loop.TrainState.start(np.float32(0), optax.sgd(1)), np.float32(0), 0.0, np.int32(0)
     )
-    state = Stage(tmp_path / "stage_1").restore(blank).state
+    state = Stage(tmp_path / "stage_1_training").restore(blank).state
     # Each step multiplies the weight by ten.
     assert state.params == pytest.approx(10.0 ** int(saved.name), rel=1e-4)
 

@@ -89,7 +89,7 @@ def test_a_column_in_no_modality_is_named_and_never_used():
         ({"y": [np.nan if row == 9 else "abc"[label] for row, label in enumerate(Y)]}, "row 9 has no label"),
         ({"x": X[:2], "y": [0, 1]}, "too few rows"),
         ({"x": np.where(np.arange(300)[:, None] == 4, np.inf, X)}, "row 4"),
-        ({"x": FRAME, "modalities": price_list("abcdefg")}, "priced column 'g'"),
+        ({"x": FRAME, "modalities": price_list([*"abcde", "f (mg)"])}, "did you mean 'f'"),
         ({"modalities": price_list("abc")}, "data frame"),
         ({"modalities": dmp.Modalities.from_groups([0, 1], [1, 1])}, "6 columns"),
         ({"modalities": [1] * 6}, "modalities must come from"),
@@ -123,7 +123,7 @@ def test_mistakes_are_refused_by_name(arguments, message):
         ([("a", "b"), ("b", "c"), ("c", "a")], "cycle"),
         ([("a", "a")], "cycle"),
         ([("a", "z")], "'a' requires 'z'"),
-        ([("a", ""), ("A ", "")], "two rows are named"),
+        ([("a", ""), ("a ", "")], "two rows are named"),
         ([], "nothing to buy"),
     ],
 )

@@ -43,7 +43,7 @@ def test_rows_kept_on_disk_equal_rows_kept_in_memory(monkeypatch):
 
 
 def test_a_memory_map_is_never_copied_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("dmp_jax.training.prepare._STATISTICS_ROWS", 1000)
+    monkeypatch.setattr("dmp_jax.training.prepare.MOST_ROWS", 1000)
     monkeypatch.setattr("dmp_jax.tables.schema._SAMPLED_ROWS", 1000)
     monkeypatch.setattr(storage, "MOST_CELLS_IN_MEMORY", 10**6)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (150_000, 100))
@@ -61,7 +61,7 @@ def test_a_memory_map_is_never_copied_whole(tmp_path, monkeypatch):
 def test_a_bad_cell_is_named_by_its_row_in_the_whole_table(use):
     x, y = blobs(9000, 4)
     model, x[8500, 2] = quick_fit(x, y), np.inf
-    with pytest.raises(ValueError, match="row 8500 "):
+    with pytest.raises(ValueError, match="row 8500,"):
         quick_fit(x, y) if use == "fit" else dmp.pursue(model, x)
 
 
@@ -86,6 +86,14 @@ model = quick_fit(x, y, method=dmp.DMP(width=8, steps=30, batch_size=50), device
 dmp.save(model, sys.argv[1] + "/model.dmp")
 trace = dmp.pursue(model, np.tile(x, (2, 1)), dmp.Stop(confidence=0.7), devices=3)
 np.savez(sys.argv[1] + "/trace.npz", order=trace.order, probs=trace.probs)
+for kind in jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto:
+    mesh = jax.make_mesh((3,), ("rows",), (kind,))
+    shared = jax.device_put(x[:198], jax.NamedSharding(mesh, jax.P("rows")))
+    assert (dmp.pursue(model, shared, dmp.Stop(confidence=0.7)).order == trace.order[:198]).all()
+    with jax.set_mesh(mesh):
+        assert (dmp.pursue(model, shared, dmp.Stop(confidence=0.7)).order == trace.order[:198]).all()
+    order = jax.jit(dmp.pursue)(model, shared, dmp.Stop(confidence=0.7)).order
+    assert (np.asarray(order) == trace.order[:198]).all() and len(order.addressable_shards[0].data) == 66
 """
 
 
@@ -100,6 +108,7 @@ def test_three_devices_give_what_one_gives(on_one_device, tmp_path):
     assert_allclose(shared["probs"], alone.probs, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts_give_what_one_gives(tmp_path):
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("Gloo listens on the hostname's address, and here that is not the loopback address")
@@ -152,11 +161,11 @@ def test_the_training_step_lowers_for_cuda_and_tpu(method, monkeypatch):
 
     steps = loop._train_steps
     monkeypatch.setattr(loop, "_train_steps", catch)
-    monkeypatch.setattr("dmp_jax.methods.lookahead.method.walk", lambda *arguments: None)
+    monkeypatch.setattr("dmp_jax.methods.lookahead.method.roll_out", lambda *arguments: None)
     with pytest.raises(CaughtError) as caught:
         quick_fit(X, Y, method=method)
     fixed, traced = caught.value.args[:3], caught.value.args[3:]
-    assert (fixed[0] is learning.lesson_loss) == isinstance(method, dmp.Lookahead)
+    assert (fixed[0] is learning.joint_loss) == isinstance(method, dmp.Lookahead)
     code = accelerator_code(lambda *traced: steps(*fixed, *traced), *traced)
     assert "dot_general" in code
     assert "callback" not in code

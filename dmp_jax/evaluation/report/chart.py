@@ -56,6 +56,9 @@ class Chart:
     def at(self, cost: float, loss: float) -> tuple[float, float]:
         return self.across.place(cost), round(100 - self.up.place(loss), 2)
 
+    def line(self, across: np.ndarray, up: np.ndarray) -> str:
+        return _points([*map(self.at, across, up)])
+
     def series(self, costs: np.ndarray, loss: Estimate) -> dict[str, Any]:
         """The dots of a curve, and its line and band as SVG points."""
         order = np.argsort(costs, kind="stable")

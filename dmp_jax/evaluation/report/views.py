@@ -1,4 +1,4 @@
-"""The two views of the trade-off, by mean cost and by hard budget: a chart and a slider's points each."""
+"""What the page's charts show: the two views of the trade-off with their sliders, and the diagnostics."""
 
 import dataclasses
 from typing import Any
@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from dmp_jax.core.node import take
+from dmp_jax.evaluation.diagnostics import Diagnostics
 from dmp_jax.evaluation.estimates import Scores
+from dmp_jax.evaluation.findings import Findings
 from dmp_jax.evaluation.report.chart import Axis, Chart
-from dmp_jax.evaluation.result import Evaluation
-from dmp_jax.evaluation.wording import money, standing
+from dmp_jax.evaluation.report.formats import pricing
+from dmp_jax.evaluation.report.wording import standing
 
 _LIMITS = {"by_mean_cost": "limits on the mean bill", "by_budget": "hard budgets"}
+# An axis whose largest value is this many times its smallest gets a square-root scale.
 _WIDE_COSTS, _WIDE_LOSSES = 40, 10
 
 
@@ -27,7 +30,7 @@ class Point:
     place: tuple[float, float]
 
 
-def view(evaluation: Evaluation, name: str, commands: dict[str, list[str]] | None) -> dict[str, Any]:
+def view(evaluation: Findings, name: str, commands: dict[str, list[str]] | None) -> dict[str, Any]:
     """What the template needs for the curve called `name`."""
     baseline, lead = evaluation.baseline, evaluation._details.lead
     sides = {"theirs": baseline, "ours": evaluation} if baseline else {"ours": evaluation}
@@ -47,11 +50,11 @@ def view(evaluation: Evaluation, name: str, commands: dict[str, list[str]] | Non
     # A limit that changes nothing would be a dead step on the slider.
     figures = np.stack([v for curve in curves.values() for v in (curve.cost.value, curve.error_cost.value)])
     kept = np.flatnonzero(np.append(True, np.diff(figures).any(axis=0)))
-    ours = curves["ours"]
+    ours, price = curves["ours"], pricing(evaluation)
     points = [
         Point(
             limit=ours.limit[p],
-            label=f"{'Mean bill held to' if by_mean_cost else 'No case above'} {money(ours.limit[p])}",
+            label=f"{'Aiming at a mean bill of' if by_mean_cost else 'No case above'} {price(ours.limit[p])}",
             ours=take(ours, p),
             theirs=take(curves["theirs"], p) if baseline else None,
             command=commands[name][p] if commands else None,
@@ -60,7 +63,7 @@ def view(evaluation: Evaluation, name: str, commands: dict[str, list[str]] | Non
         for p in kept
     ]
     start = int(np.searchsorted(np.maximum.accumulate(ours.cost.value[kept]), evaluation.cost.value))
-    if by_mean_cost and (mean_cost := evaluation._details.demands.mean_cost) is not None:
+    if by_mean_cost and (mean_cost := evaluation._details.demands.aim.mean_cost) is not None:
         start = int(np.searchsorted(ours.limit[kept], mean_cost))
     chosen = Point(
         limit=None,
@@ -81,5 +84,27 @@ def view(evaluation: Evaluation, name: str, commands: dict[str, list[str]] | Non
         "chosen": chosen if by_mean_cost else None,
         "points": points,
         "start": min(start, len(points) - 1),
-        "standing": lead and standing(ours.limit[kept], take(getattr(lead, name), kept), _LIMITS[name]),
+        "standing": lead
+        and standing(ours.limit[kept], take(getattr(lead, name), kept), _LIMITS[name], price),
+    }
+
+
+def diagnostic_charts(found: Diagnostics) -> dict[str, Any]:
+    """The calibration plot and the decision curve."""
+    highest = max(found.predicted.max(), found.observed.high.max())
+    square = Axis(min(1.0, 1.1 * highest), stretched=False)
+    calibration = Chart(square, square)
+    # Beyond the last threshold at which the model helps, every line lies on the floor.
+    count = max(10, np.flatnonzero(np.append(True, found.net_benefit > 0))[-1])
+    thresholds, benefits = found.thresholds[:count], (found.net_benefit, found.net_benefit_of_all)
+    decision = Chart(Axis(thresholds[-1], stretched=False), Axis.covering(benefits, stretch_beyond=np.inf))
+    helps = found.thresholds[found.net_benefit > np.maximum(found.net_benefit_of_all, 0) + 1e-9]
+    runs = np.split(helps, np.flatnonzero(np.diff(helps) > 0.015) + 1)
+    return {
+        "calibration": calibration,
+        "groups": calibration.series(found.predicted, found.observed),
+        "decision": decision,
+        "ours": decision.line(thresholds, found.net_benefit[:count]),
+        "all": decision.line(thresholds, found.net_benefit_of_all[:count]),
+        "helps": max(runs, key=len).tolist(),
     }

@@ -6,14 +6,17 @@ import numpy as np
 from tqdm import tqdm
 
 from dmp_jax.core.node import Array
-from dmp_jax.methods.baselines.graph import Shop
+from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.linear_tree import Choice, Grower, LinearTree
 from dmp_jax.methods.fallback import PlannedPolicy
 from dmp_jax.methods.settings import check_number, check_numbers, check_whole
 from dmp_jax.training.task import Method, Task
 
+# The default node budgets that are tried, and the most trees that are kept.
 _SWEEP_POINTS, _MAX_POINTS = 8, 12
+# The default depth leaves each leaf about this many training rows.
 _ROWS_PER_LEAF = 100
+# A share of the variance this small is rounding: no gain, or a column that others already explain.
 _VANISHING = 1e-5
 
 
@@ -40,7 +43,7 @@ class ASTC(Method):
     def fit(self, key: Array, task: Task) -> PlannedPolicy:
         grower = Grower("ASTC", key, task, self.ridge)
         depth = self.depth or int(np.clip(1 + np.log2(len(task.train) / _ROWS_PER_LEAF), 2, 5))
-        selector = Selector(grower.shop, grower.ridge)
+        selector = Selector(grower.pricing, grower.ridge)
         candidates = []
         budgets = self.node_budgets or _default_budgets(task)
         for budget in tqdm(budgets, "ASTC", disable=not task.progress, leave=False):
@@ -75,9 +78,9 @@ def _frontier(candidates: list[tuple[LinearTree, float, float]]) -> tuple[list[L
 class Selector:
     """Forward selection by the drop in squared error per price, worked on the normal equations."""
 
-    def __init__(self, shop: Shop, ridge: float) -> None:
-        self._shop, self._ridge = shop, ridge
-        features = shop.features(shop.singles & ~shop.free)
+    def __init__(self, pricing: Pricing, ridge: float) -> None:
+        self._pricing, self._ridge = pricing, ridge
+        features = pricing.features(pricing.singles & ~pricing.free)
         sizes = features.sum(axis=1)
         # Modalities with equally many columns are scored together.
         self._batches = [
@@ -89,19 +92,19 @@ class Selector:
         self, budget: float, node: int, basket: np.ndarray, gram: np.ndarray, moments: np.ndarray
     ) -> Choice:
         """Adds to the inherited `basket`, spending at most `budget`."""
-        shop, left = self._shop, budget * (1 + 1e-9)
+        pricing, left = self._pricing, budget * (1 + 1e-9)
         gram, moments = (
             gram + np.diag(np.append(0, np.diag(gram)[1:] * _VANISHING + self._ridge + 1e-6)),
             moments.copy(),
         )
         chosen, negligible = np.zeros(len(gram), bool), _VANISHING * gram[0, 0]
         while True:
-            prices, allowed = shop.additions(basket)
+            prices, allowed = pricing.additions(basket)
             allowed &= prices <= left
             if not allowed.any():
                 break
             # Project the new columns out of all the others, and out of the labels.
-            new = np.flatnonzero(np.append(True, shop.features(basket)) & ~chosen)
+            new = np.flatnonzero(np.append(True, pricing.features(basket)) & ~chosen)
             projection = np.linalg.solve(gram[np.ix_(new, new)], gram[new]).T
             moments -= projection @ moments[new]
             gram -= projection @ gram[new]
@@ -114,5 +117,5 @@ class Selector:
             if gains.max() <= negligible:
                 break
             best = np.argmax(np.where(gains > negligible, gains / np.maximum(prices, 1e-30), 0))
-            basket, left = basket | shop.singles[best], left - prices[best]
+            basket, left = basket | pricing.singles[best], left - prices[best]
         return Choice(to_answer=basket, to_route=basket)

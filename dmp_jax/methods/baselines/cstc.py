@@ -6,15 +6,18 @@ import numpy as np
 from tqdm import tqdm
 
 from dmp_jax.core.node import Array
-from dmp_jax.methods.baselines.graph import Shop
+from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.linear_tree import Choice, Grower
 from dmp_jax.methods.baselines.soft_tree import SoftProblem, SoftTree
 from dmp_jax.methods.fallback import PlannedPolicy
 from dmp_jax.methods.settings import check_number, check_numbers, check_whole
 from dmp_jax.training.task import Method, Task
 
+# The number of default penalties.
 _SWEEP_POINTS = 12
+# Validation rows choose ρ among these.
 _L1_WEIGHTS = (1e-4, 1e-3, 3e-3, 0.01)
+# How often the routers and the regressions are each fitted in turn.
 _CYCLES = 3
 # A smaller weight on a standardised feature counts as zero.
 _TINY = 2e-3
@@ -45,7 +48,7 @@ class CSTC(Method):
 
     def fit(self, key: Array, task: Task) -> PlannedPolicy:
         grower = Grower("CSTC", key, task, self.ridge)
-        problem = SoftProblem(task, grower.shop, grower.inputs, grower.targets, grower.weights)
+        problem = SoftProblem(task, grower.pricing, grower.inputs, grower.targets, grower.weights)
 
         def error_of_one_node(l1: float) -> float:
             return grower.validation_error(problem.as_probabilities(SoftTree(problem, 1, 0, l1).weights[0]))
@@ -56,7 +59,7 @@ class CSTC(Method):
         for penalty in tqdm(penalties, "CSTC", disable=not task.progress, leave=False):
             soft = SoftTree(problem, self.depth, penalty, l1)
             soft.train(_CYCLES)
-            grown = grower.grow(self.depth, functools.partial(_harden, grower.shop, problem, soft))
+            grown = grower.grow(self.depth, functools.partial(_harden, grower.pricing, problem, soft))
             trees.append(grower.prune(grown, self.depth, self.depth)[0])
         return grower.policy(trees, penalties)
 
@@ -76,19 +79,19 @@ def _default_penalties(task: Task, problem: SoftProblem) -> tuple[float, ...]:
 
 
 def _harden(
-    shop: Shop, problem: SoftProblem, soft: SoftTree, node: int, held: np.ndarray, *_: np.ndarray
+    pricing: Pricing, problem: SoftProblem, soft: SoftTree, node: int, held: np.ndarray, *_: np.ndarray
 ) -> Choice:
     """Buys what has more than a tiny weight at a node, largest first, as far as `fit`'s limits allow."""
 
     def basket_for(squares: np.ndarray) -> np.ndarray:
         sizes, basket = np.sqrt(np.bincount(problem.owners, squares[1:], len(held))), held
         for modality in np.argsort(-sizes, kind="stable")[: np.sum(sizes > _TINY)]:
-            if shop.allows(basket | shop.singles[modality]):
-                basket = basket | shop.singles[modality]
+            if pricing.allows(basket | pricing.singles[modality]):
+                basket = basket | pricing.singles[modality]
         return basket
 
     to_route = basket_for(soft.routers[node] ** 2)
-    router = (soft.routers[node] * np.append(True, shop.features(to_route))).astype(np.float32)
+    router = (soft.routers[node] * np.append(True, pricing.features(to_route))).astype(np.float32)
     return Choice(
         to_answer=basket_for(np.sum(soft.weights[node] ** 2, axis=1)), to_route=to_route, router=router
     )

@@ -5,13 +5,14 @@ import numpy as np
 
 from dmp_jax.core.node import Array, static
 from dmp_jax.core.policy import Evidence, Offer
-from dmp_jax.methods.baselines.graph import Shop, walk
+from dmp_jax.methods.baselines.graph import Pricing, descend
 from dmp_jax.methods.baselines.polynomial import Inputs, expand, minimise
 from dmp_jax.methods.baselines.subsets import Classifiers, Problem, _SubsetMethod
 from dmp_jax.methods.fallback import Plan, PlannedPolicy, fit_fallback, settle
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Task
 
+# The most rows and L-BFGS iterations for each router, of which there are hundreds.
 _ROUTER_ROWS = 8000
 _ITERATIONS = 25
 # Each subset doubles the nodes. The default has as many as this allows for nodes x `Problem.work`.
@@ -52,7 +53,7 @@ class DAGPolicy(PlannedPolicy):
             winner = 2 * position + second_wins.at[before + position].get(mode="clip")
             position = jnp.where(position < self.actions, winner, position)
         following = jnp.asarray(self.targets)[jnp.arange(len(position)), position - self.actions]
-        return walk(self.fallback, evidence, self.baskets, following, self.classifiers @ terms, self.depth)
+        return descend(self.fallback, evidence, self.baskets, following, self.classifiers @ terms, self.depth)
 
 
 class DAG(_SubsetMethod):
@@ -72,11 +73,11 @@ class DAG(_SubsetMethod):
     def fit(self, key: Array, task: Task) -> PlannedPolicy:
         problem = Problem(self, task, generator(key))
         most = self.subsets or int(np.clip(np.log2(_WORK_ALLOWANCE / problem.work), *_DEFAULT_SUBSETS))
-        problem.check_work(2 ** min(most, int(np.sum(~problem.shop.free))))
+        problem.check_work(2 ** min(most, int(np.sum(~problem.pricing.free))))
         penalties = self.sweep(task)
         fallback = fit_fallback(key, task, penalties)
         blocks = problem.blocks(most, fallback.rank)
-        baskets, targets = _graph(problem.shop, blocks)
+        baskets, targets = _graph(problem.pricing, blocks)
         classifiers = problem.fit_classifiers(baskets)
         rows = min(len(problem.train), _ROUTER_ROWS)
         routers = problem.best_routers(
@@ -95,12 +96,12 @@ class DAG(_SubsetMethod):
         return settle(task, policy)
 
 
-def _graph(shop: Shop, blocks: np.ndarray) -> tuple[np.ndarray, list[list[int]]]:
+def _graph(pricing: Pricing, blocks: np.ndarray) -> tuple[np.ndarray, list[list[int]]]:
     """[V, M] the affordable unions of blocks, smallest first, and where each can lead, itself first."""
-    baskets = shop.free[None]
+    baskets = pricing.free[None]
     for block in blocks:
         grown = baskets | block
-        baskets = np.unique(np.vstack([baskets, grown[shop.allows(grown)]]), axis=0)
+        baskets = np.unique(np.vstack([baskets, grown[pricing.allows(grown)]]), axis=0)
     baskets = baskets[np.argsort(baskets.sum(axis=1), kind="stable")]
     number = {basket.tobytes(): node for node, basket in enumerate(baskets)}
     return baskets, [
@@ -121,11 +122,13 @@ def _fit_backwards(
     """[P, E, T] routers, and their [P] mean loss on the validation rows, which follow the training rows."""
     errors = np.hstack([classifiers.errors[:, :rows], classifiers.validation_errors])
     # [V, P, rows] the loss of stopping at each node; once it is fitted, that of going where its routers say.
-    losses = errors[:, None] + np.outer(problem.shop.price(baskets), penalties).astype(np.float32)[..., None]
+    losses = (
+        errors[:, None] + np.outer(problem.pricing.price(baskets), penalties).astype(np.float32)[..., None]
+    )
     routers = []
     for node in reversed(range(len(baskets))):
         if len(targets[node]) > 1:
-            inputs = problem.design.on(problem.shop.features(baskets[node]), ridge, rows)
+            inputs = problem.design.on(problem.pricing.features(baskets[node]), ridge, rows)
             matches, losses[node] = _filter_tree(inputs, losses[targets[node]], problem.train.weights[:rows])
             routers += [problem.design.for_expand(inputs.columns, match) for match in matches[::-1]]
     stacked = np.array(routers[::-1], np.float32).reshape(-1, len(penalties), len(problem.design.terms))

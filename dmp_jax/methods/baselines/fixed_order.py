@@ -9,13 +9,20 @@ from dmp_jax.methods.baselines.prefixes import MAX_CLASSES, Table, as_table, fit
 from dmp_jax.methods.forest import GrownForest
 from dmp_jax.methods.selection import Basket, Chooser, forward_order, rate
 from dmp_jax.methods.settings import check_whole
-from dmp_jax.methods.subset_network import Trainer, features_shown, sample_rows, subset_loss
+from dmp_jax.methods.subset_network import SubsetTrainer, features_shown, sample_rows, subset_loss
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Task
 
+# About how many subsets the network scores in the whole forward selection.
 _MEASUREMENTS = 1000
-_FEWEST_ROWS, _TRIAL_ROWS, _JUDGED_ROWS = 1000, 8000, 5000
-_TRIAL_TREES, _TRIAL_SIZES, _TRIED_PLACES = 16, [6, 25, 100], 12
+# On fewer training rows, forests are too noisy to overrule the network.
+_FEWEST_ROWS = 1000
+# A trial forest is small, as each candidate needs one: its most rows to learn from and to be judged on,
+# its trees, and the least sizes of a node to split, of which the best counts.
+_TRIAL_ROWS, _JUDGED_ROWS = 8000, 5000
+_TRIAL_TREES, _TRIAL_SIZES = 16, [6, 25, 100]
+# Forests decide only the first places, where the order matters most.
+_TRIED_PLACES = 12
 
 
 class FixedOrder(Method):
@@ -37,32 +44,32 @@ class FixedOrder(Method):
     def fit(self, key: Array, task: Task) -> Policy:
         check_size(self, "classes", task.num_classes, MAX_CLASSES)
         rng = generator(key)
-        trainer = Trainer(rng, task)
+        trainer = SubsetTrainer(rng, task)
         loss = subset_loss(rng, task, trainer.train())
         use_forests = self.shortlist > 1 and len(task.train) >= _FEWEST_ROWS
-        choose = self._chooser(task, _Trials(rng, task) if use_forests else None)
+        choose = self._chooser(task, _TrialForests(rng, task) if use_forests else None)
         order = forward_order(task.catalog, loss, _MEASUREMENTS, choose)
         return fit_prefixes(rng, task, order, trainer.train(order))
 
-    def _chooser(self, task: Task, trials: "_Trials | None") -> Chooser:
-        tried_places = np.sum(task.full_prices == 0) + min(task.catalog.max_steps, _TRIED_PLACES)
+    def _chooser(self, task: Task, trials: "_TrialForests | None") -> Chooser:
+        tried_places = np.sum(task.catalog.book.free) + min(task.catalog.max_steps, _TRIED_PLACES)
 
         def choose(basket: Basket, ranked: list[list[int]]) -> list[int]:
             left = int(task.limits.budget) - basket.spent
-            finalists = [purchase for purchase in ranked if basket.price(purchase) <= left][: self.shortlist]
-            if trials is None or not finalists or len(basket.order) >= tried_places:
-                return (finalists or ranked)[0]
+            candidates = [purchase for purchase in ranked if basket.price(purchase) <= left][: self.shortlist]
+            if trials is None or not candidates or len(basket.order) >= tried_places:
+                return (candidates or ranked)[0]
             # The network overlooks what only trees can use, so the trees name candidates too.
-            finalists += trials.nominees(basket, left)[: self.shortlist // 2]
+            candidates += trials.most_important(basket, left)[: self.shortlist // 2]
             before = trials.loss(basket.held)
             return max(
-                finalists, key=lambda p: rate(before - trials.loss(basket.held_with(*p)), basket.price(p))
+                candidates, key=lambda p: rate(before - trials.loss(basket.held_with(*p)), basket.price(p))
             )
 
         return choose
 
 
-class _Trials:
+class _TrialForests:
     """Judges subsets by the squared error of a small forest's probabilities on rows that it did not see."""
 
     def __init__(self, rng: np.random.Generator, task: Task) -> None:
@@ -77,7 +84,7 @@ class _Trials:
         everything = self._grow(np.ones(task.catalog.num_modalities, bool))
         self._importance = task.catalog.reveals @ everything.fitted.feature_importances_
 
-    def nominees(self, basket: Basket, money_left: int) -> list[list[int]]:
+    def most_important(self, basket: Basket, money_left: int) -> list[list[int]]:
         """What can be bought, by importance per price in a forest of everything."""
         prices = basket.prices()
         ranked = np.argsort(-rate(self._importance, prices), kind="stable")

@@ -1,4 +1,4 @@
-"""What Lptree, DAG, CSTC and ASTC share: a case walks a graph whose nodes are baskets of modalities."""
+"""What Lptree, DAG, CSTC and ASTC share: a case descends a graph whose nodes are baskets of modalities."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from dmp_jax.methods.fallback import Fallback, Plan
 from dmp_jax.training.task import Task
 
 
-def walk(
+def descend(
     fallback: Fallback, evidence: Evidence, baskets: Array, following: Array, logits: Array, depth: int
 ) -> Plan:
     """Goes from node 0 as far as what is held allows, and asks for the basket of the node where it halts.
@@ -36,7 +36,7 @@ def walk(
     )
 
 
-class Shop:
+class Pricing:
     """The price list on the host, for [..., M] baskets of modalities.
 
     Attributes:
@@ -48,12 +48,10 @@ class Shop:
 
     def __init__(self, task: Task) -> None:
         self._catalog, self._budget = task.catalog, task.limits.budget
-        count, ticks = task.catalog.num_modalities, np.asarray(task.catalog.prices.ticks)
-        items = np.eye(count, len(ticks) + 1, dtype=bool)
-        np.put_along_axis(items, np.asarray(task.catalog.needs), True, axis=1)
-        self.items, self.free = items[:, :-1], task.full_prices == 0
-        self.singles = items[:, :count] | self.free
-        self.item_prices = task.catalog.prices.money(ticks)
+        self._book = book = task.catalog.book
+        self.items, self.free = book.requirements, book.free
+        self.singles = self.items[:, : book.num_modalities] | self.free
+        self.item_prices = book.prices.money(book.prices.ticks)
 
     def price(self, baskets: np.ndarray) -> np.ndarray:
         """The bill, with each fee and prerequisite once."""
@@ -66,8 +64,7 @@ class Shop:
 
     def additions(self, basket: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[M] what each modality would add to one basket's bill, and [M] whether `fit` would allow that."""
-        owed = self.items & ~self.items[basket].any(axis=0)
-        ticks = owed @ np.asarray(self._catalog.prices.ticks, np.int64)
+        ticks = self._book.prices_given(self._book.items(basket)) * ~basket
         steps = np.sum((self.singles | basket) & ~self.free, axis=1)
         allowed = (self._ticks(basket) + ticks <= self._budget) & (steps <= self._catalog.max_steps)
         return self._catalog.prices.money(ticks), allowed & ~basket
@@ -77,5 +74,4 @@ class Shop:
         return baskets.astype(np.float32) @ np.asarray(self._catalog.reveals, np.float32) > 0
 
     def _ticks(self, baskets: np.ndarray) -> np.ndarray:
-        billed = baskets.astype(np.float32) @ self.items.astype(np.float32) > 0
-        return billed @ np.asarray(self._catalog.prices.ticks, np.int64)
+        return self._book.bill(self._book.items(baskets))

@@ -18,10 +18,13 @@ from dmp_jax.methods.trees import Tree, Trees, with_gaps
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Task
 
+# Larger problems are refused as too slow.
 _MOST_CELLS, _MOST_FEATURES, _MOST_CLASSES = 50_000_000, 5000, 100
+# By default this many trees are shared among the classes, within these numbers of rounds.
 _TREES, _FEWEST_ROUNDS, _MOST_ROUNDS = 320, 20, 192
 # Splits are chosen on a fresh sample each round, so that a tree's time has a bound.
 _SAMPLED_CELLS, _FEWEST_SAMPLED_ROWS = 150_000, 2000
+# Bounds a leaf's Newton step, in logits, which is huge where the curvature is near 0.
 _LARGEST_STEP = 4.0
 
 
@@ -87,7 +90,7 @@ class _Booster:
     """Gradient boosting on the log loss. Validation rows follow the training rows in every array."""
 
     def __init__(self, method: GreedyMiser, task: Task, seed: int) -> None:
-        self._task, self._seed, self._lightest = task, seed, method.leaf_rows
+        self._task, self._seed, self._leaf_rows = task, seed, method.leaf_rows
         count, classes = len(task.train), task.num_classes
         self._features = np.concatenate(
             [with_gaps(rows.features, rows.values.present) for rows in (task.train, task.validation)]
@@ -140,7 +143,7 @@ class _Booster:
                     self._weights[rows],
                     penalties,
                     self._depth,
-                    self._lightest,
+                    self._leaf_rows,
                 )
                 trees.append(self._with_newton_steps(tree, leaves[:count], residuals, probs[c]))
                 scores[c] += trees[-1].value[leaves]
@@ -157,10 +160,10 @@ class _Booster:
         self, tree: Tree, leaves: np.ndarray, residuals: np.ndarray, probs: np.ndarray
     ) -> Tree:
         """Friedman's leaf values, from all the training rows."""
-        pull = np.bincount(leaves, self._weights * residuals, len(tree.left))
+        gradient = np.bincount(leaves, self._weights * residuals, len(tree.left))
         curvature = np.bincount(leaves, self._weights * probs * (1 - probs), len(tree.left))
         damping = 1 if len(self._scored) == 1 else 1 - 1 / len(self._scored)
-        steps = np.clip(damping * pull / (curvature + 1e-12), -_LARGEST_STEP, _LARGEST_STEP)
+        steps = np.clip(damping * gradient / (curvature + 1e-12), -_LARGEST_STEP, _LARGEST_STEP)
         return tree._replace(value=self._rate * steps)
 
     def _validation_loss(self, scores: np.ndarray) -> float:

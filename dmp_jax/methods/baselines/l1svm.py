@@ -12,9 +12,11 @@ from dmp_jax.methods.settings import check_number, check_numbers, check_whole
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Task
 
+# Larger problems are refused as too slow: rows x features, and that times the classes.
 _MOST_CELLS, _MOST_WORK = 100_000_000, 500_000_000
 # LIBLINEAR penalises the intercept as the weight of a constant column; a large constant all but frees it.
 _INTERCEPT_COLUMN = 100.0
+# The lowest default penalty, as a share of the one at which nothing is bought.
 _LOWEST_SHARE = 1e-3
 
 
@@ -54,8 +56,8 @@ class L1SVM(Method):
         features, seed = task.train.features / factors, int(generator(key).integers(2**31))
         means = weights @ signs / len(weights)
         # At this penalty the gradient at zero weights, with the best intercept, just fails to move any.
-        pulls = 2 * np.abs(features.T @ (weights[:, None] * (signs - means))).max(axis=1) / len(weights)
-        highest = max(pulls.max(), 1e-6)
+        gradients = 2 * np.abs(features.T @ (weights[:, None] * (signs - means))).max(axis=1) / len(weights)
+        highest = max(gradients.max(), 1e-6)
 
         def solve(penalty: float) -> tuple[np.ndarray, np.ndarray]:
             slopes, intercepts = np.zeros((len(factors), len(means))), means.copy()
@@ -75,5 +77,5 @@ class L1SVM(Method):
                 slopes[:, c], intercepts[c] = machine.coef_[0] / factors, machine.intercept_[0]
             return slopes, intercepts
 
-        ends = highest, _LOWEST_SHARE * max((pulls * factors).max(), 1e-6) / factors.max()
+        ends = highest, _LOWEST_SHARE * max((gradients * factors).max(), 1e-6) / factors.max()
         return sparse_linear.fit_sparse_linear(key, task, solve, self.penalties, ends, self.points)

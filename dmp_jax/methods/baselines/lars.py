@@ -11,6 +11,7 @@ from dmp_jax.methods.baselines.checks import check_size
 from dmp_jax.methods.settings import check_numbers, check_whole
 from dmp_jax.training.task import Method, Task
 
+# Larger problems are refused, as the whole path is held in memory.
 _MOST_FEATURES, _MOST_PATH_ENTRIES = 2000, 40_000_000
 # One-hot columns sum to a constant, which would leave the path undetermined.
 _RIDGE = 1e-7
@@ -18,7 +19,9 @@ _RIDGE = 1e-7
 _MAGNIFICATION = 1e4
 # The solver steps over a feature that ties exactly with another, as discrete columns often do.
 _TIE_BREAK = 1e-7
+# The lowest default penalty, as a share of the one at which nothing is bought.
 _LOWEST_SHARE = 1e-4
+# A smaller weight is rounding, and buys nothing.
 _NEGLIGIBLE = 1e-10
 
 
@@ -51,13 +54,13 @@ class LARS(Method):
         factors, roots = sparse_linear.penalty_factors(task), np.sqrt(shares)[:, None]
         design = (task.train.features - centre) / factors * roots
         gram = design.T @ design + np.diag(_RIDGE / factors**2)
-        pulls = design.T @ ((signs - means) * roots)
-        pulls *= 1 + _TIE_BREAK * np.linspace(0, 1, width)[:, None]
+        correlations = design.T @ ((signs - means) * roots)
+        correlations *= 1 + _TIE_BREAK * np.linspace(0, 1, width)[:, None]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             paths = [
-                lars_path_gram(_MAGNIFICATION * pull, gram, n_samples=1, method="lasso", max_iter=4 * width)
-                for pull in pulls.T
+                lars_path_gram(_MAGNIFICATION * column, gram, n_samples=1, method="lasso", max_iter=4 * width)
+                for column in correlations.T
             ]
 
         def solve(penalty: float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,8 +69,8 @@ class LARS(Method):
             weights = np.where(np.abs(weights) > _NEGLIGIBLE, weights / factors[:, None], 0)
             return weights, means - centre @ weights
 
-        lowest = _LOWEST_SHARE * max(np.abs(pulls.T * factors).max(), 1e-6) / factors.max()
-        ends = max(np.abs(pulls).max(), 1e-6), lowest
+        lowest = _LOWEST_SHARE * max(np.abs(correlations.T * factors).max(), 1e-6) / factors.max()
+        ends = max(np.abs(correlations).max(), 1e-6), lowest
         return sparse_linear.fit_sparse_linear(key, task, solve, self.penalties, ends, self.points)
 
 

@@ -8,17 +8,21 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node, take
 from dmp_jax.core.policy import Evidence, Offer
-from dmp_jax.methods.baselines.graph import Shop, walk
+from dmp_jax.methods.baselines.graph import Pricing, descend
 from dmp_jax.methods.fallback import Plan, PlannedPolicy, fit_fallback, settle
 from dmp_jax.methods.least_squares import as_logits, ridge_solve, with_intercept
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Task
 
+# More features are refused: every node solves least squares on all of them.
 _MAX_FEATURES = 1500
-# Rows times features squared.
+# The most rows times features squared; wide tables are fitted on fewer rows.
 _GRAM_WORK = 10**10
+# Larger tables are sampled; more rows would hardly change a linear fit.
 _MAX_ROWS, _MAX_VALIDATION_ROWS = 100_000, 20_000
+# Validation rows choose among these ridges on the summed squared error.
 _RIDGES = (0.01, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+# With fewer rows, a node's children would have too few to fit.
 _LEAST_ROWS_TO_SPLIT = 20
 
 
@@ -49,7 +53,7 @@ class LinearTreePolicy(PlannedPolicy):
         children = 2 * nodes + 1 + ((trees.routers @ inputs)[point] > 0)
         following = jnp.where(jnp.asarray(trees.splits)[point], children, nodes)
         baskets, estimates = jnp.asarray(trees.baskets)[point], (trees.estimates @ inputs)[point]
-        plan = walk(self.fallback, evidence, baskets, following, estimates, len(nodes).bit_length())
+        plan = descend(self.fallback, evidence, baskets, following, estimates, len(nodes).bit_length())
         return plan.replace(logits=as_logits(plan.logits))
 
 
@@ -99,7 +103,7 @@ class Grower:
                 f"{name} solves least squares on all features at every node, so it takes at most "
                 f"{_MAX_FEATURES}, not {features}; use fewer columns or another method"
             )
-        rng, self._key, self._task, self.shop = generator(key), key, task, Shop(task)
+        rng, self._key, self._task, self.pricing = generator(key), key, task, Pricing(task)
         train = take(
             task.train, rng.permutation(len(task.train))[: min(_MAX_ROWS, _GRAM_WORK // features**2)]
         )
@@ -125,7 +129,7 @@ class Grower:
         """Fits nodes from the top, each by least squares on the rows that reach it."""
         grown = {}
         everything = np.arange(len(self.inputs)), np.arange(len(self.validation_inputs))
-        waiting = [(0, self.shop.free, *everything, self._root)]
+        waiting = [(0, self.pricing.free, *everything, self._root)]
         while waiting:
             node, inherited, rows, held_out, equations = waiting.pop()
             choice = choose(node, inherited, *equations)
@@ -180,7 +184,7 @@ class Grower:
         return settle(self._task, LinearTreePolicy(fallback=fallback, trees=stacked))
 
     def _regress(self, basket: np.ndarray, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        columns = np.flatnonzero(np.append(True, self.shop.features(basket)))
+        columns = np.flatnonzero(np.append(True, self.pricing.features(basket)))
         estimates = np.zeros(moments.shape, np.float32)
         estimates[columns] = ridge_solve(gram[np.ix_(columns, columns)], moments[columns], self.ridge + 1e-6)
         return estimates
@@ -189,7 +193,10 @@ class Grower:
         costs, weights = self._task.error_costs, self._validation.weights[rows].astype(float)
         named = (np.exp(as_logits(self.validation_inputs[rows] @ estimates)) @ costs).argmin(axis=1)
         return np.array(
-            [weights @ costs[self._validation.labels[rows], named], weights.sum() * self.shop.price(basket)]
+            [
+                weights @ costs[self._validation.labels[rows], named],
+                weights.sum() * self.pricing.price(basket),
+            ]
         )
 
 

@@ -8,15 +8,16 @@ import numpy as np
 
 from dmp_jax.core.node import Array, static
 from dmp_jax.core.policy import Evidence, Offer
-from dmp_jax.methods.baselines.graph import Shop, walk
+from dmp_jax.methods.baselines.graph import Pricing, descend
 from dmp_jax.methods.baselines.polynomial import Inputs, expand, minimise
 from dmp_jax.methods.baselines.subsets import Problem, _SubsetMethod
 from dmp_jax.methods.fallback import Plan, PlannedPolicy, fit_fallback, settle
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Task
 
+# Each level doubles the leaves, and each leaf has a classifier.
 _MAX_LEVELS = 8
-# Rows times leaves.
+# The most rows times leaves in the routers' program; larger trees are fitted on fewer rows.
 _ROUTER_CELLS = 64_000
 # The program's corners are rounded by less and less, with so many iterations each.
 _SMOOTHING = (0.5, 20), (0.1, 30)
@@ -48,7 +49,7 @@ class LptreePolicy(PlannedPolicy):
         routed = jnp.where((self.routers @ terms)[point] > 0, self.children[:, 1], self.children[:, 0])
         following = jnp.concatenate([routed, jnp.arange(len(routed), len(self.leaves), dtype=routed.dtype)])
         logits = (self.classifiers @ terms)[self.leaves]
-        return walk(self.fallback, evidence, self.baskets, following, logits, self.depth)
+        return descend(self.fallback, evidence, self.baskets, following, logits, self.depth)
 
 
 class Lptree(_SubsetMethod):
@@ -66,7 +67,7 @@ class Lptree(_SubsetMethod):
     """
 
     def fit(self, key: Array, task: Task) -> PlannedPolicy:
-        priced = int(np.sum(task.full_prices > 0))
+        priced = int(np.sum(~task.catalog.book.free))
         if self.subsets is None and priced > _MAX_LEVELS:
             raise ValueError(
                 f"Lptree has a leaf for every set of modalities, so it takes at most {_MAX_LEVELS}, not "
@@ -76,16 +77,16 @@ class Lptree(_SubsetMethod):
         problem.check_work(2 ** min(priced, self.subsets or priced))
         fallback = fit_fallback(key, task, penalties)
         blocks = problem.blocks(self.subsets or priced, fallback.rank)
-        tree = Tree.grow(problem.shop, blocks)
+        tree = Tree.grow(problem.pricing, blocks)
         inner = len(tree.children)
         classifiers = problem.fit_classifiers(tree.baskets[inner:])
-        bills = np.outer(problem.shop.price(tree.baskets[inner:]), penalties).astype(np.float32)[..., None]
+        bills = np.outer(problem.pricing.price(tree.baskets[inner:]), penalties).astype(np.float32)[..., None]
         rows = min(len(problem.train), max(500, _ROUTER_CELLS // len(bills)))
 
         def fit_with(ridge: float) -> tuple[np.ndarray, np.ndarray]:
             design = problem.design
             routers = np.zeros((len(penalties), inner, len(design.terms)), np.float32)
-            inputs = [design.on(f, ridge, rows) for f in problem.shop.features(tree.baskets[:inner])]
+            inputs = [design.on(f, ridge, rows) for f in problem.pricing.features(tree.baskets[:inner])]
             fitted = fit_routers(
                 tree, inputs, classifiers.errors[:, None, :rows] + bills, problem.train.weights[:rows]
             )
@@ -121,12 +122,12 @@ class Tree:
     children: np.ndarray
 
     @classmethod
-    def grow(cls, shop: Shop, blocks: np.ndarray) -> "Tree":
+    def grow(cls, pricing: Pricing, blocks: np.ndarray) -> "Tree":
         """Splits every leaf on each of the [B, M] blocks in turn, where that adds something affordable."""
-        baskets, splits = [shop.free], {}
+        baskets, splits = [pricing.free], {}
         for block in blocks:
             for node, basket in enumerate(list(baskets)):
-                if node not in splits and (block & ~basket).any() and shop.allows(basket | block):
+                if node not in splits and (block & ~basket).any() and pricing.allows(basket | block):
                     splits[node] = len(baskets), len(baskets) + 1
                     baskets += [basket, basket | block]
         order = [*splits, *(node for node in range(len(baskets)) if node not in splits)]
@@ -142,7 +143,7 @@ class Tree:
             leaves[node] = leaves[self.children[node]].sum(axis=0)
         return leaves[self.children]
 
-    def stakes(self, savings: np.ndarray) -> np.ndarray:
+    def lost_savings(self, savings: np.ndarray) -> np.ndarray:
         """[E, 2, ...] of the [L, ...] savings, those given up by going to each side of each router."""
         return np.tensordot(self.below[:, ::-1], savings, 1)
 
@@ -159,8 +160,8 @@ def fit_routers(
 ) -> list[np.ndarray]:
     """[P, t] weights for each router, given the [L, P, N] loss of each row at each leaf.
 
-    It minimises the mean over rows of the largest, over leaves, path sum of stakes times hinges. That is a
-    linear program, but a dense one and far too large for a simplex solver; so it is smoothed for L-BFGS.
+    It minimises the mean over rows of the largest, over leaves, path sum of lost savings times hinges. That
+    is a linear program, but dense and far too large for a simplex solver; so it is smoothed for L-BFGS.
     """
     routers = [np.zeros((losses.shape[1], len(x.columns)), np.float32) for x in inputs]
     if not routers:
@@ -169,18 +170,18 @@ def fit_routers(
     # Saving is measured from each row's worst leaf: no choice changes, and the bound is at its tightest.
     savings = losses.max(axis=0) - losses
     totals = np.maximum(savings.sum(axis=0), 1e-30)
-    stakes = tree.stakes(savings / totals)
+    lost_savings = tree.lost_savings(savings / totals)
     importance = totals * shares / (totals @ shares)[:, None]
 
     def loss(scores: list[np.ndarray], width: float) -> tuple[float, list[np.ndarray]]:
         margins = 1 + np.array(scores)[:, None] * np.array([-1, 1], np.float32)[:, None, None]
         slopes = np.clip(margins * (0.5 / width) + 0.5, 0, 1)
-        sums = tree.path_sums(stakes * slopes * (margins + width * (1 - slopes)))
-        largest, heat = sums.max(axis=0), width / 4
-        pulls = np.exp(np.maximum((sums - largest) / heat, -30))
-        total = pulls.sum(axis=0)
-        sides = np.tensordot(tree.below, pulls * (importance / total), 1) * stakes * slopes
-        value = np.sum(importance * (largest + heat * np.log(total)), dtype=float)
+        sums = tree.path_sums(lost_savings * slopes * (margins + width * (1 - slopes)))
+        largest, temperature = sums.max(axis=0), width / 4
+        odds = np.exp(np.maximum((sums - largest) / temperature, -30))
+        total = odds.sum(axis=0)
+        sides = np.tensordot(tree.below, odds * (importance / total), 1) * lost_savings * slopes
+        value = np.sum(importance * (largest + temperature * np.log(total)), dtype=float)
         return float(value), list(sides[:, 1] - sides[:, 0])
 
     for width, iterations in _SMOOTHING:

@@ -11,7 +11,9 @@ from dmp_jax.core.node import Array
 
 # Products of far outliers would swamp every other row.
 _FARTHEST = 6.0
+# A typical p(1 - p), which stands in for the logistic loss's curvature when L-BFGS is preconditioned.
 _TYPICAL_CURVATURE = 0.1
+# A degree with more monomials than this is given up without listing them.
 _MAX_CANDIDATES = 100_000
 
 # [C, N] scores of each model -> their loss, and its gradient in the same shapes.

@@ -15,14 +15,21 @@ from dmp_jax.methods.subset_network import SubsetNetwork, features_shown, sample
 from dmp_jax.methods.trees import Trees, fit_booster, from_booster, with_gaps
 from dmp_jax.training.task import Rows, Task
 
+# More classes are refused: every leaf of a forest holds a share for each.
 MAX_CLASSES = 200
+# Larger tables are sampled, since trees are fitted once for each prefix.
 _MOST_ROWS, _MOST_CELLS, _MOST_VALIDATION_ROWS = 50_000, 10_000_000, 5000
+# As many prefixes are fitted as keep their cells within the last number.
 _MOST_PREFIXES, _FEWEST_PREFIXES, _PREFIX_CELLS = 20, 10, 30_000_000
+# Trees in a forest, and the most leaves and class shares in all forests, which bound the model's size.
 _FOREST_TREES, _MOST_LEAVES, _MOST_SHARES = 48, 2_500_000, 30_000_000
+# Boosted trees are shared among the classes. If that leaves too few rounds, the forest stands alone.
 _BOOSTED_TREES, _FEWEST_ROUNDS, _MOST_ROUNDS = 256, 8, 96
+# On fewer rows, boosting takes a fixed, small number of rounds: early stopping would be too noisy.
 _SMALL_TABLE = 1000
 # Trees are trusted with a modality's absence once so many training rows lack it.
 _FEWEST_GAPS = 20
+# Spread over the classes, so that no probability is 0.
 _FLOOR = 1e-3
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -124,7 +131,7 @@ def _bills(task: Task, order: np.ndarray) -> np.ndarray:
 
 def _lengths(task: Task, rank: np.ndarray, bills: np.ndarray, rows: int) -> np.ndarray:
     """The prefixes to fit: all that a case can reach or, if those are many, ever fewer as they lengthen."""
-    free = int(np.sum(task.full_prices == 0))
+    free = int(np.sum(task.catalog.book.free))
     longest = min(free + task.catalog.max_steps, len(rank))
     last = int(np.clip(np.sum(bills[1:] <= task.limits.budget), 1, longest))
     cells = rows * features_shown(task, rank < last).sum()

@@ -5,8 +5,11 @@ import numpy as np
 from dmp_jax.core.node import Array, sampled
 from dmp_jax.methods.trees import Tree
 
+# Bins for each feature. Wide tables get fewer, so that a split's time has a bound.
 _MOST_BINS, _MOST_BINS_IN_ALL, _FEWEST_BINS = 128, 6400, 8
+# The most rows that place the bins' edges.
 _QUANTILE_ROWS = 20_000
+# A gain or a weight below this is rounding.
 _TINY = 1e-9
 
 
@@ -75,7 +78,7 @@ def grow(
     weights: np.ndarray,
     penalties: np.ndarray,
     depth: int,
-    lightest: float,
+    leaf_rows: float,
 ) -> tuple[Tree, np.ndarray]:
     """Splits while the fall in mean squared error exceeds the feature's penalty.
 
@@ -88,7 +91,7 @@ def grow(
         weights: [n].
         penalties: [F].
         depth: the most levels of splits.
-        lightest: the least weight of a leaf.
+        leaf_rows: the least weight of a leaf.
 
     Returns:
         The tree, with no values yet, and the [R] leaves that the rows reach.
@@ -104,7 +107,7 @@ def grow(
         # Rows whose node is already a leaf are gathered in a spare one.
         count, place = end - first, np.maximum(node[rows] - first + 1, 0)
         totals = np.stack([np.bincount(place, each, count + 1) for each in values])
-        gain = _gains(bins.sums_up_to(members, place, values, totals)[:, 1:], totals[:, 1:], lightest)
+        gain = _gains(bins.sums_up_to(members, place, values, totals)[:, 1:], totals[:, 1:], leaf_rows)
         best = np.argmax(gain - cost, axis=1)
         chosen = np.flatnonzero(gain[np.arange(count), best] > cost[best])
         if not len(chosen):
@@ -120,13 +123,13 @@ def grow(
     ), node
 
 
-def _gains(left: np.ndarray, totals: np.ndarray, lightest: float) -> np.ndarray:
+def _gains(left: np.ndarray, totals: np.ndarray, leaf_rows: float) -> np.ndarray:
     """[nodes, B] each split's fall in summed squared error, from the sums of weights and of targets."""
     (left_weight, left_sum), (weight, total) = left, totals[:, :, None]
     right_weight = weight - left_weight
     gain = np.square(left_sum - left_weight * (total / weight))
     gain *= weight / np.maximum(left_weight * right_weight, _TINY)
-    gain *= np.minimum(left_weight, right_weight) > lightest - 1e-6
+    gain *= np.minimum(left_weight, right_weight) > leaf_rows - 1e-6
     return gain
 
 

@@ -7,7 +7,7 @@ from dmp_jax.core.policy import Policy
 from dmp_jax.methods.baselines.checks import check_size
 from dmp_jax.methods.baselines.prefixes import MAX_CLASSES, fit_prefixes
 from dmp_jax.methods.selection import Basket
-from dmp_jax.methods.subset_network import Trainer
+from dmp_jax.methods.subset_network import SubsetTrainer
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Task
 
@@ -23,4 +23,4 @@ class RandomOrder(Method):
         for modality in rng.permutation(task.catalog.num_modalities):
             basket.add(modality)
         order = np.array(basket.order)
-        return fit_prefixes(rng, task, order, Trainer(rng, task).train(order))
+        return fit_prefixes(rng, task, order, SubsetTrainer(rng, task).train(order))

@@ -6,12 +6,12 @@ nodes' regressions are then ridge problems, solved exactly, and the routers are 
 
 import numpy as np
 
-from dmp_jax.methods.baselines.graph import Shop
+from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.linear_tree import halving_router, normal_equations
 from dmp_jax.methods.least_squares import ridge_solve
 from dmp_jax.training.task import Task
 
-# Rows times features squared.
+# The tree learns from as many rows as keep rows times features squared within this, but within `_ROWS`.
 _GRAM_WORK = 10**9
 _ROWS = 2000, 10_000
 # Scores are on the scale of probabilities; without this factor they could hardly route.
@@ -20,6 +20,7 @@ _SHARPNESS = 8.0
 _FLOORS = np.geomspace(1e-2, 1e-5, 10)
 _FINAL_FLOORS = np.geomspace(1e-3, 1e-6, 20)
 _ROUTER_FLOORS = 1e-2, 1e-4, 1e-5, 1e-6
+# L-BFGS iterations for each floor; the bound changes before more would pay.
 _ROUTER_ITERATIONS = 8
 
 
@@ -36,7 +37,9 @@ class SoftProblem:
         prices: [I].
     """
 
-    def __init__(self, task: Task, shop: Shop, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray):
+    def __init__(
+        self, task: Task, pricing: Pricing, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ):
         from scipy.linalg import helmert
 
         rows = slice(int(np.clip(_GRAM_WORK // inputs.shape[1] ** 2, *_ROWS)))
@@ -45,7 +48,7 @@ class SoftProblem:
         self.shares = weights[rows] / weights[rows].sum()
         self.root = normal_equations(self.inputs, self.targets, self.shares)
         self.owners = np.where(task.catalog.reveals, task.full_prices[:, None], np.inf).argmin(axis=0)
-        self.members, self.prices = shop.items[self.owners].T.astype(float), shop.item_prices
+        self.members, self.prices = pricing.items[self.owners].T.astype(float), pricing.item_prices
 
     def as_probabilities(self, weights: np.ndarray) -> np.ndarray:
         """Turns [D, K - 1] weights for `targets` into [D, K] weights for one-hot labels."""

@@ -13,7 +13,8 @@ from dmp_jax.methods.selection import Basket
 from dmp_jax.methods.subset_network import log_loss
 from dmp_jax.training.task import Task
 
-_LIGHTEST, _HEAVIEST = 0.01, 100.0
+# Bounds on how much a price scales a penalty. A free feature's factor of 0 would break the solvers.
+_LEAST_FACTOR, _MOST_FACTOR = 0.01, 100.0
 
 # For a penalty: [F, C] weights and [C] intercepts, a column for each class in `scored_classes`.
 Solver = Callable[[float], tuple[np.ndarray, np.ndarray]]
@@ -50,7 +51,7 @@ def penalty_factors(task: Task) -> np.ndarray:
     per_column = task.full_prices / task.blank.encoder.members.sum(axis=1)
     prices = np.where(task.catalog.reveals, per_column[:, None], np.inf).min(axis=0)
     paid = prices[prices > 0]
-    return np.clip(prices / (np.median(paid) if len(paid) else 1), _LIGHTEST, _HEAVIEST)
+    return np.clip(prices / (np.median(paid) if len(paid) else 1), _LEAST_FACTOR, _MOST_FACTOR)
 
 
 def fit_sparse_linear(

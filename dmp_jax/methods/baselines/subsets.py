@@ -8,17 +8,21 @@ from tqdm import tqdm
 
 from dmp_jax.core.node import Array, take
 from dmp_jax.methods.baselines.checks import check_size
-from dmp_jax.methods.baselines.graph import Shop
+from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.polynomial import Design, find_terms, fit_logistic
 from dmp_jax.methods.least_squares import blind_risk, ridge_solve, with_intercept
 from dmp_jax.methods.settings import check_number, check_numbers, check_whole
 from dmp_jax.training.task import Method, Rows, Task
 
+# Larger tables are sampled: to fit classifiers, to validate them, and to search for subsets.
 _MAX_ROWS, _MAX_VALIDATION_ROWS, _SEARCH_ROWS = 40_000, 8000, 5000
+# The most polynomial terms for a degree that is tried by default, and for one that is asked for.
 _DEFAULT_TERMS, _MAX_TERMS = 1000, 4000
+# Larger problems are refused as too slow. The work is baskets x `Problem.work`.
 _MAX_WORK, _MAX_MODALITIES = 5 * 10**9, 500
-# Each is divided by the number of rows.
+# Validation rows choose among these ridges. Each is divided by the number of rows.
 _CLASS_RIDGES, _ROUTER_RIDGES = (100.0, 10.0, 1.0, 0.1), (30.0, 1000.0)
+# Default penalties, besides 0.
 _SWEEP_POINTS = 9
 
 
@@ -79,7 +83,7 @@ class Problem:
     def __init__(self, method: _SubsetMethod, task: Task, rng: np.random.Generator) -> None:
         self._method, self._task, self._name = method, task, type(method).__name__
         check_size(method, "modalities", task.catalog.num_modalities, _MAX_MODALITIES)
-        self.shop = Shop(task)
+        self.pricing = Pricing(task)
         self.train = _sample(rng, task.train, _MAX_ROWS)
         self.validation = _sample(rng, task.validation, _MAX_VALIDATION_ROWS)
         found = [
@@ -109,13 +113,13 @@ class Problem:
 
         If they outnumber `most`, it is that many learned subsets, and last all that `fit`'s limits allow.
         """
-        shop, order = self.shop, np.argsort(rank)
-        singles = shop.singles[order][~shop.free[order] & shop.allows(shop.singles[order])]
+        pricing, order = self.pricing, np.argsort(rank)
+        singles = pricing.singles[order][~pricing.free[order] & pricing.allows(pricing.singles[order])]
         if len(singles) <= most:
             return singles
-        fullest = shop.free
+        fullest = pricing.free
         for single in singles:
-            fullest = fullest | single if shop.allows(fullest | single) else fullest
+            fullest = fullest | single if pricing.allows(fullest | single) else fullest
         return np.vstack([self._learn_subsets(singles, most), fullest])
 
     def _learn_subsets(self, singles: np.ndarray, count: int) -> np.ndarray:
@@ -123,7 +127,7 @@ class Problem:
 
         A classifier that guesses would do well by that measure, so a subset's own accuracy counts as much.
         """
-        shop, rows = self.shop, take(self.train, slice(_SEARCH_ROWS))
+        pricing, rows = self.pricing, take(self.train, slice(_SEARCH_ROWS))
         inputs, shares = with_intercept(rows.features), rows.weights / rows.weights.sum()
         weighted = inputs.T * shares
         gram = (weighted @ inputs).astype(float)
@@ -132,7 +136,7 @@ class Problem:
 
         def errors(basket: np.ndarray) -> np.ndarray:
             if basket.tobytes() not in known:
-                columns = np.flatnonzero(np.append(True, shop.features(basket)))
+                columns = np.flatnonzero(np.append(True, pricing.features(basket)))
                 weights = np.zeros(moments.shape, np.float32)
                 weights[columns] = ridge_solve(gram[np.ix_(columns, columns)], moments[columns], 0.01)
                 known[basket.tobytes()] = self._task.error_costs[
@@ -140,9 +144,9 @@ class Problem:
                 ]
             return known[basket.tobytes()]
 
-        subsets = np.tile(shop.free, (count, 1))
+        subsets = np.tile(pricing.free, (count, 1))
         for _ in range(min(len(singles), 3 * count)):
-            used: Array = subsets[:, ~shop.free].any(axis=1)
+            used: Array = subsets[:, ~pricing.free].any(axis=1)
             current = np.array([errors(subset) for subset in subsets])
             options = []
             for position in range(min(used.sum() + 1, count)):
@@ -150,9 +154,9 @@ class Problem:
                 before = np.minimum(others, current[position]) if used[position] or not used.any() else others
                 grown = singles | subsets[position]
                 # A subset equal to one that exists would add no node.
-                grown = grown[shop.allows(grown) & ~(grown[:, None] == subsets).all(axis=2).any(axis=1)]
+                grown = grown[pricing.allows(grown) & ~(grown[:, None] == subsets).all(axis=2).any(axis=1)]
                 for basket, price in zip(
-                    grown, shop.price(grown) - shop.price(subsets[position]), strict=True
+                    grown, pricing.price(grown) - pricing.price(subsets[position]), strict=True
                 ):
                     after = errors(basket)
                     gain = shares @ (before - np.minimum(others, after) + current[position] - after)
@@ -161,11 +165,11 @@ class Problem:
             if not options:
                 break
             _, position, subsets[position] = max(options, key=lambda option: option[0])
-        return subsets[subsets[:, ~shop.free].any(axis=1)]
+        return subsets[subsets[:, ~pricing.free].any(axis=1)]
 
     def fit_classifiers(self, baskets: np.ndarray) -> Classifiers:
         """Fits all with the degree and the ridge that suit the largest basket on the validation rows."""
-        features = self.shop.features(baskets)
+        features = self.pricing.features(baskets)
         self.design, ridge = self._tune(features[features.sum(axis=1).argmax()])
         fitted: dict[bytes, tuple[np.ndarray, ...]] = {}
         for revealed in tqdm(features, self._name, disable=not self._task.progress, leave=False):

@@ -12,14 +12,17 @@ from dmp_jax.methods.least_squares import blind_risk, ridge_solve
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Task
 
+# Validation states choose the class scores' ridge among these.
 _CLASS_RIDGES = (1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0)
+# The fewest and the most states that the class scores learn from, and the most inputs held in memory.
 _CLASS_STATES = 10_000, 50_000
 _MAX_CELLS = 4 * 10**7
+# Ridges on the purchase scores' weights: for the values, which overfit more, and for what is held.
 _VALUE_RIDGE, _MASK_RIDGE = 0.1, 0.01
 
 
 def fit_classes(task: Task, sampler: StateSampler) -> np.ndarray:
-    """[D, K] weights for the class actions. They end an episode, so no policy or penalty bears on them."""
+    """[D, K] weights for the class actions. They end a rollout, so no policy or penalty bears on them."""
     count, features = task.catalog.reveals.shape
     size = min(int(np.clip(len(task.train), *_CLASS_STATES)), _MAX_CELLS // (1 + count + features))
 
@@ -37,8 +40,8 @@ def fit_classes(task: Task, sampler: StateSampler) -> np.ndarray:
 def fit_purchases(inputs: np.ndarray, legal: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Regresses [S, M, P] returns on [S, D] inputs where [S, M] `legal`, giving [P, D, M] weights.
 
-    Most of a return is the luck of its row, which all purchases in a state share. So each purchase is
-    fitted as the states' mean return plus its own advantage, and that luck cannot reorder purchases.
+    Most of a return is noise from its row, which all purchases in a state share. So each purchase is
+    fitted as the states' mean return plus its own advantage, and that noise cannot reorder purchases.
     """
     size, count = legal.shape
     ridge = np.where(np.arange(inputs.shape[1] - 1) < count, _MASK_RIDGE, _VALUE_RIDGE)

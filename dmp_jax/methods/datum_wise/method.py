@@ -17,12 +17,16 @@ from dmp_jax.methods.settings import check_choice, check_number, check_numbers, 
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Task
 
+# Default penalties, besides 0.
 _SWEEP_POINTS = 7
+# Some operating point should spend each of these shares of the highest bill, to within `_NEAR_ENOUGH`.
 _SHARES_TO_COVER = np.linspace(0.9, 0.1, 9)
 _NEAR_ENOUGH = 0.06
+# The most rows on which an operating point's bill and error are measured.
 _JUDGED_ROWS = 4096
 # An iteration takes about states x M x horizon pursuit steps, over 8.
 _STEP_ALLOWANCE = 3 * 10**6
+# Larger problems are refused as too slow: modalities x horizon, and the work of a round's regressions.
 _MAX_PAIRS = 200 * 200
 _MAX_REGRESSION_WORK = 3 * 10**11
 
@@ -125,9 +129,9 @@ def _fill_gaps(points: list[LinearScores], names: list[float], bill: Callable[[L
     Spending can jump as the penalty rises, and even a penalty of 0 stops early. So one added point never
     stops, and the others are the next dearer point under a hard limit on purchases.
     """
-    eager = points[0].buy_weights.copy()
-    eager[0] += 100 * points[0].error_costs.max()
-    points.append(points[0].replace(buy_weights=eager))
+    never_stopping = points[0].buy_weights.copy()
+    never_stopping[0] += 100 * points[0].error_costs.max()
+    points.append(points[0].replace(buy_weights=never_stopping))
     names.append(names[0] / 100)
     bills = [bill(point) for point in points]
     most = bills[-1]

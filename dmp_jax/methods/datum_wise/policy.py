@@ -6,6 +6,7 @@ import numpy as np
 
 from dmp_jax.core.node import Array, take
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
+from dmp_jax.methods.fallback import nearest_point
 from dmp_jax.methods.least_squares import as_logits
 
 
@@ -50,8 +51,7 @@ class DatumWisePolicy(Policy):
     best: Array
 
     def advise(self, state: Evidence, offer: Offer) -> Advice:
-        distance = jnp.abs(jnp.log(self.names) - jnp.log(jnp.clip(offer.tradeoff, 1e-37, 1e37)))
-        point = jnp.where(offer.tradeoff > 0, jnp.argmin(distance), self.best)
+        point = nearest_point(self.names, offer.tradeoff, self.best)
         # Over a batch, scoring every point is one matrix product, and cheaper than gathering weights by case.
         return take(jax.vmap(lambda scores: scores.advise(state, offer))(self.points), point)
 

@@ -1,7 +1,7 @@
 """Finishes many states with a mixture of policies, through the pursuit step.
 
-Most rollouts end after a few purchases and a few run long. So a fixed number of lanes steps together,
-and a lane whose rollout has ended takes the next one waiting.
+Most rollouts end after a few purchases and a few run long. So a batch has a fixed number of slots,
+and a slot whose rollout has ended takes the next one waiting.
 """
 
 import jax
@@ -16,7 +16,8 @@ from dmp_jax.core.stop import Limits, Reason
 from dmp_jax.methods.datum_wise.policy import LinearScores
 from dmp_jax.training.task import Task
 
-_LANES = 256
+# Rollouts that step together, and the steps between two checks of whether all have ended.
+_SLOTS = 256
 _STEPS_PER_SCAN = 8
 
 
@@ -83,14 +84,8 @@ def _advance(
         acquired=acquired,
         modality=jnp.int32(-1),
     )
-    case = core.Case(
-        state=evidence,
-        settled=state.settled,
-        ruled_out=state.ruled_out,
-        held=held,
-        spent=state.spent,
-        order=jnp.full(catalog.max_steps, -1, jnp.int32),
-        reason=jnp.int32(Reason.OPEN),
+    case = core.begin(policy, catalog, limits, values).replace(
+        state=evidence, settled=state.settled, ruled_out=state.ruled_out, held=held, spent=state.spent
     )
     named = core.finish(policy, catalog, limits, case, policy.error_costs).class_index
     case, _ = core.step(policy, catalog, limits, case, values, state.purchases)
@@ -129,26 +124,29 @@ def _finish(
     size = len(starts.row)
 
     def step(carry: tuple, acting: Array) -> tuple[tuple, None]:
-        lanes, jobs, waiting, named, spent = carry
+        slots, running, waiting, named, spent = carry
         policy = mixture.replace(buy_weights=mixture.buy_weights[acting])
-        lanes, stopped, answers = jax.vmap(_advance, (None, None, None, None, 0))(
-            policy, catalog, limits, table, lanes
+        slots, stopped, answers = jax.vmap(_advance, (None, None, None, None, 0))(
+            policy, catalog, limits, table, slots
         )
-        named, spent = named.at[jobs].set(answers, mode="drop"), spent.at[jobs].set(lanes.spent, mode="drop")
+        named, spent = (
+            named.at[running].set(answers, mode="drop"),
+            spent.at[running].set(slots.spent, mode="drop"),
+        )
         following = waiting + jnp.cumsum(stopped) - 1
-        jobs = jnp.where(stopped, jnp.where(following < count, following, size), jobs)
-        lanes = jax.tree.map(
-            lambda fresh, old: jax.vmap(jnp.where)(stopped, fresh, old), take(starts, jobs), lanes
+        running = jnp.where(stopped, jnp.where(following < count, following, size), running)
+        slots = jax.tree.map(
+            lambda fresh, old: jax.vmap(jnp.where)(stopped, fresh, old), take(starts, running), slots
         )
-        return (lanes, jobs, waiting + stopped.sum(), named, spent), None
+        return (slots, running, waiting + stopped.sum(), named, spent), None
 
     def scan(loop: tuple) -> tuple:
         key, draw_key = jax.random.split(loop[0])
         acting = jax.random.choice(draw_key, len(shares), (_STEPS_PER_SCAN,), p=shares)
         return key, jax.lax.scan(step, loop[1], acting)[0]
 
-    jobs = jnp.arange(_LANES)
-    jobs, results = jnp.where(jobs < count, jobs, size), jnp.zeros(size, jnp.int32)
-    first = take(starts, jobs), jobs, jnp.int32(_LANES), results, results
+    running = jnp.arange(_SLOTS)
+    running, results = jnp.where(running < count, running, size), jnp.zeros(size, jnp.int32)
+    first = take(starts, running), running, jnp.int32(_SLOTS), results, results
     _, (*_, named, spent) = jax.lax.while_loop(lambda loop: jnp.any(loop[1][1] < size), scan, (key, first))
     return named, spent

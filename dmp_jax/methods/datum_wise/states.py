@@ -15,18 +15,14 @@ class StateSampler:
         self._task, self._masks, self._rng = task, masks, rng
         catalog, rows = task.catalog, concatenate([task.train, task.validation])
         self._features, self._available, self.labels = rows.features, rows.values.available, rows.labels
-        self._count, self._ticks = catalog.num_modalities, np.asarray(catalog.prices.ticks)
-        baskets = np.eye(self._count, len(self._ticks) + 1, dtype=bool)
-        np.put_along_axis(baskets, np.asarray(catalog.needs), True, axis=1)
-        # [M, I] each modality with all that it requires.
-        self._baskets = baskets[:, :-1]
-        self._free = np.append(task.full_prices == 0, self._ticks[self._count :] == 0)
+        self._count, self._book = catalog.num_modalities, catalog.book
+        self._free = np.append(self._book.free, self._book.costless[self._count :])
 
     def opened(self, row: np.ndarray) -> States:
         """New cases on these rows. What would be declined is ruled out at once, to save the attempts."""
         missing = ~self._available[row]
-        blocked = _any_shared(missing, self._baskets[:, : self._count])
-        fees = np.ones((len(row), len(self._ticks) - self._count), bool)
+        blocked = _any_shared(missing, self._book.requirements[:, : self._count])
+        fees = np.ones((len(row), self._book.num_items - self._count), bool)
         spent, purchases = np.zeros((2, len(row)), np.int32)
         return States(
             row=row.astype(np.int32),
@@ -76,10 +72,10 @@ class StateSampler:
         return with_intercept(np.hstack([acquired, self._features[states.row] * held]))
 
     def _buy(self, states: States, modality: np.ndarray) -> tuple[States, np.ndarray]:
-        due = self._baskets[modality] & ~states.settled
+        due = self._book.requirements[modality] & ~states.settled
         grown = states.replace(
             settled=states.settled | due,
-            spent=states.spent + np.einsum("si,i->s", due, self._ticks),
+            spent=states.spent + self._book.bill(due),
             purchases=states.purchases + due[:, : self._count].sum(axis=1, dtype=np.int32),
         )
         declined = np.any(due[:, : self._count] & states.ruled_out, axis=1)

@@ -5,25 +5,28 @@ import math
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, sampled, take
 from dmp_jax.inference.batch import map_rows
-from dmp_jax.methods.dmp.episodes import draw_mishaps, play
-from dmp_jax.methods.dmp.losses import NEIGHBOUR_POOL, batch_loss, cross_entropy
+from dmp_jax.methods.dmp.losses import NEIGHBOUR_POOL, LossSettings, training_loss
 from dmp_jax.methods.dmp.network import Network
 from dmp_jax.methods.dmp.policy import DMPPolicy
+from dmp_jax.methods.dmp.rollouts import roll_out
 from dmp_jax.methods.settings import check_choice, check_number, check_whole
 from dmp_jax.tables.modalities import MAX_ITEMS
-from dmp_jax.training.loop import Loss, adamw, train
+from dmp_jax.training.optimizer import Loss, adamw
 from dmp_jax.training.task import Method, Rows, Task
 
 _OBJECTIVES = ("gain", "paper", "neighbours")
 # Training holds about ten float32 copies of each, 4 GB in all.
 _MAX_PARAMETERS = 10**8
+# The default length of training: so many passes over the rows, within these numbers of steps.
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
+# The most validation rows scored at a check, and at a time.
 _VALIDATION_ROWS, _VALIDATION_CHUNK = 4096, 256
+# A gain head starts by expecting softplus(-2), an eighth of the uncertainty, from any purchase.
+_INITIAL_SCORE = -2.0
 
 
 class DMP(Method):
@@ -82,7 +85,7 @@ class DMP(Method):
         except ValueError as error:
             raise ValueError(f"initial: {error}") from None
         counts = np.bincount(task.train.labels, task.train.weights, task.num_classes) + 0.01
-        head_bias = np.append(np.log(counts / counts.sum()), np.full(catalog.num_modalities, -2.0))
+        head_bias = np.append(np.log(counts / counts.sum()), np.full(catalog.num_modalities, _INITIAL_SCORE))
         return DMPPolicy(
             params=_initial_params(network, key, head_bias.astype(np.float32)),
             num_classes=task.num_classes,
@@ -94,10 +97,18 @@ class DMP(Method):
     @property
     def loss(self) -> Loss:
         """The pure `loss(policy, task, key, batch)` for `train_step`. A batch is rows of `task.train`."""
-        return self._loss(1)
+        return _loss_on_task(self)
 
-    def _loss(self, stride: float) -> Loss:
-        return _loss(self.objective, float(self.penalty), self.confidence and float(self.confidence), stride)
+    def _loss_settings(self, task: Task) -> LossSettings:
+        limits = task.limits
+        if self.confidence is not None:
+            limits = limits.replace(confidence=np.float32(self.confidence))
+        return LossSettings(
+            objective=self.objective,
+            penalty=np.float32(self.penalty),
+            limits=limits,
+            num_rows=np.float32(len(task.train)),
+        )
 
     def fit(self, key: Array, task: Task) -> DMPPolicy:
         init_key, train_key = jax.random.split(key)
@@ -116,17 +127,17 @@ class DMP(Method):
                 map_rows(_validation_losses, (policy, context), (task.validation,), rows, size).mean()
             )
 
-        return train(
+        return task.trainer.train(
+            "DMP",
             train_key,
-            self._loss(len(task.train) / len(pool)),
+            training_loss,
             policy,
             task.train,
             optimizer=adamw(float(self.learning_rate), steps),
             steps=steps,
             batch_size=batch_size,
-            context=context,
+            context=(context, self._loss_settings(task)),
             validate=validate,
-            title="DMP" if task.progress else None,
         )
 
 
@@ -152,32 +163,15 @@ def _initial_params(network: Network, key: Array, head_bias: Array) -> dict[str,
 
 
 @functools.cache
-def _loss(objective: str, penalty: float, confidence: float | None, stride: float) -> Loss:
-    """Equal settings give one function, compiled once. Each of the task's rows stands for `stride`."""
-
-    def loss(policy: DMPPolicy, task: Task, key: Array, batch: Rows) -> Array:
-        mishap_key, key = jax.random.split(key)
-        limits = (
-            task.limits if confidence is None else task.limits.replace(confidence=jnp.float32(confidence))
-        )
-        mishaps = draw_mishaps(mishap_key, policy, task, len(batch))
-        return batch_loss(
-            policy,
-            task,
-            key,
-            batch,
-            objective=objective,
-            penalty=penalty,
-            limits=limits,
-            mishaps=mishaps,
-            stride=stride,
-        )
-
-    return loss
+def _loss_on_task(method: DMP) -> Loss:
+    """Equal settings give one function, which is compiled once."""
+    return lambda policy, task, key, batch: training_loss(
+        policy, (task, method._loss_settings(task)), key, batch
+    )
 
 
 @jax.jit
 def _validation_losses(policy: DMPPolicy, task: Task, rows: Rows) -> Array:
     """[B] the weighted cross-entropy, averaged over every length at which the case could be cut short."""
-    logits = play(policy, task, task.limits, rows.values).outputs[..., : policy.num_classes]
-    return rows.weights * cross_entropy(logits, rows.labels).mean(axis=0)
+    logits = roll_out(policy, task, task.limits, rows.values).outputs[..., : policy.num_classes]
+    return rows.weights * task.target.loss(logits, rows.labels).mean(axis=0)

@@ -118,7 +118,7 @@ class Network(nn.Module):
         outputs = (own.reshape(rows, steps, -1) + self.head_bias[:steps]).swapaxes(0, 1)
         return Unrolled(cell=cell, hidden=hidden, outputs=outputs + hidden @ self.shared)
 
-    def peek(self, unrolled: Unrolled, inputs: Array, num_classes: int) -> Array:
+    def logits_after(self, unrolled: Unrolled, inputs: Array, num_classes: int) -> Array:
         """[S - 1, C, B, K] the next logits, had each step been followed by [S - 1, C, B, 2F] inputs."""
         steps = np.arange(1, len(unrolled.hidden))
         drive = inputs @ self.kernel + (unrolled.hidden[:-1] @ self.recurrent)[:, None]

@@ -7,15 +7,11 @@ import jax.numpy as jnp
 
 from dmp_jax.core.node import Array, static
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
+from dmp_jax.core.target import Classes
 from dmp_jax.methods.dmp.network import Memory, Network, cell_inputs
 
+# Keeps the gain per price of a free purchase finite.
 _LEAST_PRICE = 1e-30
-
-
-def uncertainty(logits: Array) -> Array:
-    """The entropy of [..., K] logits in nats, which bounds what any purchase can be expected to gain."""
-    log_probs = jax.nn.log_softmax(logits)
-    return -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
 
 
 class DMPPolicy(Policy):
@@ -55,7 +51,7 @@ class DMPPolicy(Policy):
         first = self.first_scores(scores, offer.prices, offer.legal)
         if self.scores_gain:
             scores = jax.nn.softplus(scores) / jnp.maximum(offer.prices, _LEAST_PRICE)
-            worth = uncertainty(logits) * jnp.max(jnp.where(offer.legal, scores, 0.0))
+            worth = Classes().uncertainty(logits) * jnp.max(jnp.where(offer.legal, scores, 0.0))
         else:
             worth = jnp.float32(jnp.inf)
         scores = jnp.where(offer.step == 0, first, scores)

@@ -8,16 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, Node, concatenate, take
-from dmp_jax.methods.lookahead.networks import Forecast, Networks
-from dmp_jax.methods.lookahead.shopper import Shopper
-from dmp_jax.methods.lookahead.walks import Course, brier, random_masks, walk
-from dmp_jax.training.loop import adamw, train
+from dmp_jax.methods.lookahead.policy import PurchasePolicy
+from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, random_masks, roll_out
+from dmp_jax.methods.lookahead.valuer import Forecast, ValuedEnsemble
+from dmp_jax.methods.predictors.base import sample
+from dmp_jax.training.loop import Trainer
+from dmp_jax.training.optimizer import adamw
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Rows
 
-_EXPLORATION, _HEAD_START = 0.15, 0.15
-_RANDOM_MASK_SHARE = 0.15
-_MAX_CELLS = 30_000_000
+# The shares of random purchases, of random starts and of random masks. They keep every state learned.
+_EXPLORATION = _HEAD_START = _RANDOM_MASK_SHARE = 0.15
+# Bounds the memory that one round's examples take.
+MAX_CELLS = 30_000_000
 # Random bits cost more than the layers that they mask, so a batch shares a few dropout patterns.
 _DROPOUT_PATTERNS = 32
 _LEARNING_RATE = 1e-2
@@ -26,7 +29,7 @@ _EARLY_HANDICAP = 3.0
 
 
 class Examples(Node):
-    """States to learn from. `bought` is -1 where there is only a class to learn; see `Walks`."""
+    """States to learn from. `bought` is -1 where there is only a class to learn; see `Rollouts`."""
 
     features: Array
     present: Array
@@ -37,7 +40,7 @@ class Examples(Node):
     outcome: Forecast
 
 
-class Lesson(Node):
+class LossContext(Node):
     """All that the loss reads besides the parameters and the examples.
 
     Attributes:
@@ -46,21 +49,21 @@ class Lesson(Node):
         dropout: [E].
     """
 
-    networks: Networks
+    networks: ValuedEnsemble
     noise: Array
     dropout: Array
 
 
-def _deviance(log_mean: Array, target: Array) -> Array:
+def deviance(log_mean: Array, target: Array) -> Array:
     """Poisson's loss: least at the mean, like the squared error, but as careful with small gains as large."""
     return jnp.exp(log_mean) - target * log_mean
 
 
-def lesson_loss(params: Any, lesson: Lesson, key: Array, batch: Examples) -> Array:
-    """The predictors' cross-entropy, plus the valuer's deviance on the purchase that was made."""
-    networks = lesson.networks.replace(predictors=params[0], valuer=params[1])
-    width, depth, num_classes = networks.predictor_module
-    size, rate = len(batch.labels), lesson.dropout[:, None, None]
+def joint_loss(params: Any, context: LossContext, key: Array, batch: Examples) -> Array:
+    """The predictors' loss, plus the valuer's deviance on the purchase that was made."""
+    networks = context.networks.with_params(params)
+    width, depth, _ = networks.ensemble.shape
+    size, rate = len(batch.labels), context.dropout[:, None, None]
     noise_key, dropout_key = jax.random.split(key)
     # Uniform noise is much quicker to draw than Gaussian, and regularises as well.
     noise = jax.random.uniform(noise_key, batch.features.shape, minval=-(3**0.5), maxval=3**0.5)
@@ -68,62 +71,57 @@ def lesson_loss(params: Any, lesson: Lesson, key: Array, batch: Examples) -> Arr
     keep = jnp.tile(kept / (1 - rate), (size // _DROPOUT_PATTERNS, 1, 1, 1))
 
     def one(example: Examples, noise: Array, keep: Array) -> Array:
-        features = example.features + noise * lesson.noise
-        logits, hidden = networks.each(features, example.present, keep)
-        class_loss = -jnp.mean(jax.nn.log_softmax(logits) @ jax.nn.one_hot(example.labels, num_classes))
+        noise *= context.noise
+        logits, hidden = networks.ensemble.each(example.features, example.present, noise, keep)
+        class_loss = networks.target.loss(logits, example.labels).mean()
         logs = networks.log_forecast(
-            features[0], example.present, jax.lax.stop_gradient(hidden[0]), example.log_probs
+            example.features + noise[0], example.present, jax.lax.stop_gradient(hidden[0]), example.log_probs
         )
         chosen = jnp.arange(logs.gain.shape[-1]) == example.bought
         logs, outcome = jax.tree.map(lambda log: jnp.sum(log * chosen, axis=-1), logs), example.outcome
-        cost_loss = _deviance(logs.later_cost, outcome.later_cost) / networks.price_unit
+        cost_loss = deviance(logs.later_cost, outcome.later_cost) / networks.price_unit
         value_loss = (
-            _deviance(logs.gain, outcome.gain)
-            + _deviance(logs.later_gain, outcome.later_gain)
-            + 0.1 * networks.entropy(example.log_probs) * cost_loss
+            deviance(logs.gain, outcome.gain)
+            + deviance(logs.later_gain, outcome.later_gain)
+            + 0.1 * networks.uncertainty(example.log_probs) * cost_loss
         )
         return example.weights * (class_loss + jnp.where(example.bought >= 0, value_loss, 0))
 
     return jax.vmap(one)(batch, noise, keep).mean()
 
 
-def sample(rng: np.random.Generator, rows: Rows, count: int) -> Rows:
-    """`count` rows, each as nearly equally often as can be."""
-    return take(rows, np.resize(rng.permutation(len(rows)), count))
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class School:
-    """Trains one shape of shopper.
+class JointTraining:
+    """Trains one shape of policy.
 
     Attributes:
-        shopper: with no parameters of its own.
-        noise: as in `Lesson`.
-        dropout: as in `Lesson`.
-        course: where examples are gathered.
+        policy: with no parameters of its own.
+        noise: as in `LossContext`.
+        dropout: as in `LossContext`.
+        setup: where examples are gathered.
         batch_size: a multiple of 32.
         weight_decay: AdamW's.
+        trainer: the task's.
     """
 
-    shopper: Shopper
+    policy: PurchasePolicy
     noise: np.ndarray
     dropout: np.ndarray
-    course: Course
+    setup: RolloutSetup
     batch_size: int
     weight_decay: float
+    trainer: Trainer
 
-    def graduate(self, params: Any) -> Shopper:
-        """The shopper with these parameters."""
-        return self.shopper.replace(
-            networks=self.shopper.networks.replace(predictors=params[0], valuer=params[1])
-        )
+    def with_params(self, params: Any) -> PurchasePolicy:
+        """The policy with these parameters."""
+        return self.policy.replace(networks=self.policy.networks.with_params(params))
 
     def _masked(self, rng: np.random.Generator, rows: Rows, count: int) -> Examples:
         rows, nothing = sample(rng, rows, count), np.zeros(count, np.float32)
-        num_classes = len(self.shopper.networks.stakes)
+        num_classes = self.policy.networks.ensemble.shape[2]
         return Examples(
             features=rows.features,
-            present=random_masks(rng, self.course, rows.values.available) & rows.values.present,
+            present=random_masks(rng, self.setup, rows.values.available) & rows.values.present,
             labels=rows.labels,
             weights=rows.weights,
             log_probs=np.zeros((count, num_classes), np.float32),
@@ -132,29 +130,30 @@ class School:
         )
 
     def _gather(
-        self, rng: np.random.Generator, guide: Shopper | None, rows: Rows, steps: int, breadth: float
+        self, rng: np.random.Generator, guide: PurchasePolicy | None, rows: Rows, steps: int, breadth: float
     ) -> Examples:
-        """Examples for `steps` steps: from the guide's walks, or without a guide from random masks alone."""
-        count = min(steps * self.batch_size, _MAX_CELLS // rows.features.shape[1])
+        """Examples for `steps` steps: from the guide's rollouts or, without one, from random masks alone."""
+        count = min(steps * self.batch_size, MAX_CELLS // rows.features.shape[1])
         if guide is None:
             return self._masked(rng, rows, count)
-        walkers = sample(rng, rows, int(count * (1 - breadth)) // (self.course.horizon + 1) + 1)
-        walks = walk(rng, guide, self.course, walkers, exploration=_EXPLORATION, head_start=_HEAD_START)
-        who = np.nonzero(walks.reached)[0]
-        states = take(walks, walks.reached)
-        walked = Examples(
-            features=walkers.features[who],
+        chosen = sample(rng, rows, int(count * (1 - breadth)) // (self.setup.horizon + 1) + 1)
+        rollouts = roll_out(rng, guide, self.setup, chosen, exploration=_EXPLORATION, head_start=_HEAD_START)
+        who = np.nonzero(rollouts.reached)[0]
+        states = take(rollouts, rollouts.reached)
+        visited = Examples(
+            features=chosen.features[who],
             present=states.present,
-            labels=walkers.labels[who],
-            weights=walkers.weights[who],
+            labels=chosen.labels[who],
+            weights=chosen.weights[who],
             log_probs=states.log_probs,
             bought=states.bought,
             outcome=states.outcome,
         )
-        return concatenate([walked, self._masked(rng, rows, int(count * breadth) + 1)])
+        return concatenate([visited, self._masked(rng, rows, int(count * breadth) + 1)])
 
-    def teach(
+    def train(
         self,
+        name: str,
         key: Array,
         params: Any,
         rows: Rows,
@@ -162,53 +161,54 @@ class School:
         steps: int,
         rounds: int,
         warm_up: int,
-        guide: Shopper | None = None,
+        guide: PurchasePolicy | None = None,
         breadth: float = _RANDOM_MASK_SHARE,
         validation: Rows | None = None,
-        pace: float = 1.0,
-        title: str | None = None,
+        rate_scale: float = 1.0,
     ) -> Any:
         """Returns trained parameters.
 
         Args:
-            key: for the batches, the noise and the walks.
+            name: of the stage.
+            key: for the batches, the noise and the rollouts.
             params: where to start.
             rows: to learn from.
             steps: of the optimiser, in all.
             rounds: how often examples are gathered.
             warm_up: how many rounds follow the guide, before the networks in training take over.
-            guide: walks in those rounds; without one their examples are all random masks.
+            guide: buys in those rounds; without one their examples are all random masks.
             breadth: the share of random masks among the guide's examples.
             validation: on which the best round is chosen.
-            pace: scales the learning rate.
-            title: of a progress bar.
+            rate_scale: scales the learning rate.
         """
-        gather_key, judge_key = jax.random.split(jax.random.fold_in(key, 1))
+        gather_key, validation_key = jax.random.split(jax.random.fold_in(key, 1))
 
         def refresh(params: Any, check: int) -> Examples:
             rng = generator(gather_key, check)
             if check < warm_up:
                 return self._gather(rng, guide, rows, steps // rounds + 1, breadth)
-            return self._gather(rng, self.graduate(params), rows, steps // rounds + 1, _RANDOM_MASK_SHARE)
+            return self._gather(rng, self.with_params(params), rows, steps // rounds + 1, _RANDOM_MASK_SHARE)
 
         def validate(params: Any, check: int) -> float:
             assert validation is not None
-            walks = walk(generator(judge_key, check), self.graduate(params), self.course, validation)
+            rollouts = roll_out(
+                generator(validation_key, check), self.with_params(params), self.setup, validation
+            )
             handicap = _EARLY_HANDICAP * (1 - (check - 1) / rounds) / len(validation)
-            return float(walks.average(brier(walks.log_probs, validation)).mean()) + handicap
+            return float(rollouts.average(brier(rollouts.log_probs, validation)).mean()) + handicap
 
-        return train(
+        return self.trainer.train(
+            name,
             key,
-            lesson_loss,
+            joint_loss,
             params,
             refresh(params, 0),
-            optimizer=adamw(_LEARNING_RATE * pace, steps, self.weight_decay),
+            optimizer=adamw(_LEARNING_RATE * rate_scale, steps, self.weight_decay),
             steps=steps,
             batch_size=self.batch_size,
-            context=Lesson(networks=self.shopper.networks, noise=self.noise, dropout=self.dropout),
+            context=LossContext(networks=self.policy.networks, noise=self.noise, dropout=self.dropout),
             validate=None if validation is None else validate,
             refresh=refresh,
             checks=rounds,
             patience=rounds,
-            title=title,
         )

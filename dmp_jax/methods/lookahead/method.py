@@ -1,34 +1,35 @@
 """`Lookahead`: its settings, and the stages of its fit."""
 
-import math
 import numbers
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, concatenate, take
+from dmp_jax.core.target import Classes
 from dmp_jax.inference.batch import map_rows
-from dmp_jax.methods.lookahead.jury import fit_jury
-from dmp_jax.methods.lookahead.learning import School, sample
-from dmp_jax.methods.lookahead.networks import Networks
-from dmp_jax.methods.lookahead.plan import Plan, Style
-from dmp_jax.methods.lookahead.policy import LookaheadPolicy
-from dmp_jax.methods.lookahead.shopper import Shopper
-from dmp_jax.methods.lookahead.walks import Course, brier, walk
+from dmp_jax.methods.lookahead.classifier import fit_classifier
+from dmp_jax.methods.lookahead.learning import JointTraining
+from dmp_jax.methods.lookahead.planning import fit_planner
+from dmp_jax.methods.lookahead.policy import BlendedPolicy, PurchasePolicy
+from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, roll_out
+from dmp_jax.methods.lookahead.sizes import Sizes, Style
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
+from dmp_jax.methods.predictors.base import sample
+from dmp_jax.methods.predictors.networks import Ensemble
 from dmp_jax.tables.encoding import Scaling
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Rows, Task
 
+# Residual layers in each predicting network.
 _DEPTH = 2
-_AUDITION_STEPS = 1100
-_AUDITION_TIE = 0.015
-_JUDGING_ROWS = 2500
-_TREE_ROUNDS = 200
-_REFIT_ROWS = 100_000
-# Candidate floors, as the share of the starting entropy that the whole price list would have to buy.
+# The length of the short run that compares styles, and the share of its score that counts as a tie.
+_TRIAL_STEPS, _TRIAL_TIE = 1100, 0.015
+# These bound the time that validation and the refit take.
+_MOST_VALIDATION_ROWS, _REFIT_ROWS = 2500, 100_000
+# Candidate floors, as the share of the starting uncertainty that the whole price list would have to buy.
 _FLOORS = (0.003, 0.01, 0.03)
 
 
@@ -59,160 +60,155 @@ class Lookahead(Method):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} is {getattr(self, name)!r}; it must be True or False")
 
-    def fit(self, key: Array, task: Task) -> LookaheadPolicy:
+    def fit(self, key: Array, task: Task) -> BlendedPolicy:
         keys, rng = iter(jax.random.split(key, 7)), generator(key)
-        plan = Plan.of(task, self.effort)
-        course = Course(catalog=task.catalog, limits=task.limits, horizon=plan.horizon)
-        judges = sample(rng, task.validation, min(len(task.validation), _JUDGING_ROWS))
+        sizes = Sizes.of(task, self.effort)
+        setup = RolloutSetup(catalog=task.catalog, limits=task.limits, horizon=sizes.horizon)
+        validation = sample(rng, task.validation, min(len(task.validation), _MOST_VALIDATION_ROWS))
 
-        def title(stage: str) -> str | None:
-            return stage if task.progress else None
-
-        school, params = _enrol(next(keys), task, plan, course, plan.styles, plan.audition_width)
+        training, params = _set_up(next(keys), task, sizes, setup, sizes.styles, sizes.trial_width)
         with ThreadPoolExecutor(1) as pool:
-            # A throwaway walk compiles while the first rounds train, which need none.
-            pool.submit(walk, generator(key), school.graduate(params), course, take(judges, slice(1)))
-            params = school.teach(
+            # A throwaway rollout compiles while the first rounds train, which need none.
+            pool.submit(
+                roll_out, generator(key), training.with_params(params), setup, take(validation, slice(1))
+            )
+            params = training.train(
+                "Settings",
                 next(keys),
                 params,
                 task.train,
-                steps=min(plan.steps // 3, round(_AUDITION_STEPS * self.effort) + 10),
+                steps=min(sizes.steps // 3, round(_TRIAL_STEPS * self.effort) + 10),
                 rounds=5,
                 warm_up=2,
-                title=title("Settings"),
             )
-        guide = school.graduate(params)
-        styles = _best_styles(rng, guide, course, judges, plan)
+        guide = training.with_params(params)
+        styles = _best_styles(rng, guide, setup, validation, sizes)
 
-        if plan.members == 1 and not styles[0].detail:
-            plan = plan.smooth()
-            styles *= plan.members
-        school, params = _enrol(next(keys), task, plan, course, styles, plan.width)
-        rounds = max(4, min(16, plan.steps // 150))
-        params = school.teach(
+        if sizes.members == 1 and not styles[0].detail:
+            sizes = sizes.smooth()
+            styles *= sizes.members
+        training, params = _set_up(next(keys), task, sizes, setup, styles, sizes.width)
+        rounds = max(4, min(16, sizes.steps // 150))
+        params = training.train(
+            "Purchases",
             next(keys),
             params,
             task.train,
-            steps=plan.steps,
+            steps=sizes.steps,
             rounds=rounds,
             warm_up=rounds // 8 + 1,
             guide=guide,
             breadth=0.5,
-            validation=judges,
-            title=title("Purchases"),
+            validation=validation,
         )
-        shopper = _tuned(rng, school.graduate(params), course, judges)
+        policy = _tuned(rng, training.with_params(params), setup, validation)
 
-        policy = fit_jury(
-            next(keys),
-            shopper,
-            course,
-            task.train,
-            task.validation,
-            vote_steps=plan.vote_steps if self.keep_rows else 0,
-            tree_rounds=math.ceil(_TREE_ROUNDS * self.effort),
-            refit=self.refit,
-            progress=task.progress,
-        )
+        blend = fit_classifier(next(keys), policy, setup, task, **vars(self))
         if self.refit:
-            params = school.teach(
+            params = training.train(
+                "Refit",
                 next(keys),
                 params,
                 concatenate([task.train.thinned(_REFIT_ROWS), task.validation]),
-                steps=plan.steps // 4,
+                steps=sizes.steps // 4,
                 rounds=2,
                 warm_up=2,
-                guide=shopper,
-                pace=0.3,
-                title=title("Refit"),
+                guide=policy,
+                rate_scale=0.3,
             )
-            policy = policy.replace(jury=policy.jury.replace(predictors=params[0]))
-        return policy
+            networks, *others = blend.predictors
+            networks = networks.replace(params=params[0], before_refit=policy.networks.ensemble.params)
+            blend = blend.replace(predictors=(networks, *others))
+        policy = fit_planner(next(keys), policy, setup, task, sizes.planner_steps)
+        return BlendedPolicy(**vars(policy), blend=blend, refitted=np.bool_(self.refit))
 
 
-def _stakes(task: Task) -> np.ndarray:
-    """[K] what a mistake on each class costs beyond the right answer, scaled to a mean of 1 over the rows."""
-    costs = task.error_costs
-    regret = (costs - costs.min(axis=1, keepdims=True)).sum(axis=1)
-    regret = np.maximum(regret, 1e-3 * regret.max())
-    return (regret / np.mean(regret[task.train.labels] * task.train.weights)).astype(np.float32)
-
-
-def _enrol(
-    key: Array, task: Task, plan: Plan, course: Course, styles: tuple[Style, ...], width: int
-) -> tuple[School, Any]:
-    """A school with one predictor for each style, and fresh parameters."""
+def _set_up(
+    key: Array, task: Task, sizes: Sizes, setup: RolloutSetup, styles: tuple[Style, ...], width: int
+) -> tuple[JointTraining, Any]:
+    """A training run with one predictor for each style, and fresh parameters."""
     catalog = task.catalog
     own_prices = catalog.prices.money(catalog.prices.ticks[: catalog.num_modalities]).astype(np.float32)
-    networks = Networks(
-        predictors=None,
+    networks = ValuedEnsemble(
+        ensemble=Ensemble(
+            params=None,
+            expanded=sizes.expanded,
+            edges=sizes.edges,
+            detail=np.array([style.detail for style in styles], np.float32),
+            predictions=sizes.predictions,
+            shape=(width, _DEPTH, task.num_classes),
+        ),
         valuer=None,
-        expanded=plan.expanded,
-        edges=plan.edges,
-        detail=np.array([style.detail for style in styles], np.float32),
-        stakes=_stakes(task),
+        planner=None,
+        target=task.target.weighted_for(task.train.labels, task.train.weights),
         price_unit=np.float32(task.full_prices.mean() or 1),
-        predictor_module=(width, _DEPTH, task.num_classes),
-        valuer_module=(plan.valuer_width, catalog.num_modalities),
-    )
+        valuer_module=(sizes.valuer_width, catalog.num_modalities),
+    ).with_fresh_planner(generator(key, 1), catalog.num_features)
     # An indicator moves by 1 in two features, where a binary number moves by 2 in one.
     spread = np.where(task.blank.encoder.is_number, 1, 0.7)
-    school = School(
-        shopper=Shopper(networks=networks, training_prices=own_prices, floor=np.float32(0)),
+    training = JointTraining(
+        policy=PurchasePolicy(networks=networks, training_prices=own_prices, floor=np.float32(0)),
         noise=np.outer([style.noise for style in styles], spread).astype(np.float32),
         dropout=np.array([style.dropout for style in styles], np.float32),
-        course=course,
-        batch_size=plan.batch_size,
-        weight_decay=plan.weight_decay,
+        setup=setup,
+        batch_size=sizes.batch_size,
+        weight_decay=sizes.weight_decay,
+        trainer=task.trainer,
     )
-    return school, networks.fresh_parameters(generator(key), catalog.num_features)
+    return training, networks.fresh_parameters(generator(key), catalog.num_features)
 
 
 @jax.jit
-def _each_log_probs(networks: Networks, features: Array, present: Array) -> Array:
+def _each_log_probs(networks: Ensemble, features: Array, present: Array) -> Array:
     def one(features: Array, present: Array) -> Array:
-        return jax.nn.log_softmax(networks.each(jnp.tile(features, (len(networks.detail), 1)), present)[0])
+        return jax.nn.log_softmax(networks.each(features, present)[0])
 
     return jax.vmap(jax.vmap(one, (None, 0)))(features, present)
 
 
 def _best_styles(
-    rng: np.random.Generator, shopper: Shopper, course: Course, judges: Rows, plan: Plan
+    rng: np.random.Generator, policy: PurchasePolicy, setup: RolloutSetup, validation: Rows, sizes: Sizes
 ) -> tuple[Style, ...]:
     """A style for each member of the final ensemble: the best, and those not clearly worse."""
-    walks = walk(rng, shopper, course, judges)
-    per_row = judges.features, walks.present
-    log_probs = map_rows(_each_log_probs, (shopper.networks,), per_row, np.arange(len(judges)), 256)
-    scores = walks.average(brier(log_probs, judges))
-    scores += np.array([style.risk for style in plan.styles]) / len(judges)
+    rollouts = roll_out(rng, policy, setup, validation)
+    per_row = validation.features, rollouts.present
+    log_probs = map_rows(
+        _each_log_probs, (policy.networks.ensemble,), per_row, np.arange(len(validation)), 256
+    )
+    scores = rollouts.average(brier(log_probs, validation))
+    scores += np.array([style.risk for style in sizes.styles]) / len(validation)
     ranked = np.argsort(scores.mean(axis=0), kind="stable")
     behind = scores[:, ranked] - scores[:, ranked[:1]]
     close = ranked[behind.mean(axis=0) <= _standard_error(behind)]
-    if plan.members == 1:
-        # One large network trained for long overfits more than its audition shows, so ties go to caution.
-        near = scores.mean(axis=0) <= scores.mean(axis=0).min() * (1 + _AUDITION_TIE)
-        candidates = [plan.styles[index] for index in {*close, *np.flatnonzero(near)}]
+    if sizes.members == 1:
+        # One large network trained for long overfits more than its trial shows, so ties go to caution.
+        near = scores.mean(axis=0) <= scores.mean(axis=0).min() * (1 + _TRIAL_TIE)
+        candidates = [sizes.styles[index] for index in {*close, *np.flatnonzero(near)}]
         return (max(candidates, key=lambda style: (-style.detail, style.noise)),)
-    return tuple(plan.styles[index] for index in np.resize(close, plan.members))
+    return tuple(sizes.styles[index] for index in np.resize(close, sizes.members))
 
 
 def _standard_error(differences: np.ndarray) -> np.ndarray:
     return differences.std(axis=0) / len(differences) ** 0.5
 
 
-def _tuned(rng: np.random.Generator, shopper: Shopper, course: Course, judges: Rows) -> Shopper:
+def _tuned(
+    rng: np.random.Generator, policy: PurchasePolicy, setup: RolloutSetup, validation: Rows
+) -> PurchasePolicy:
     """Sets the floor under which a purchase is not worth making at any `tradeoff`."""
-    walks = walk(rng, shopper, course, judges)
-    scores = brier(walks.log_probs, judges) * shopper.networks.stakes[judges.labels, None]
-    prior = np.bincount(judges.labels, judges.weights, len(shopper.networks.stakes)) / judges.weights.sum()
-    entropy = float(jax.jit(Networks.entropy)(shopper.networks, np.log(prior + 1e-9)))
-    prices = course.catalog.prices
+    rollouts = roll_out(rng, policy, setup, validation)
+    assert isinstance(policy.networks.target, Classes)
+    miss_costs = policy.networks.target.miss_costs
+    scores = brier(rollouts.log_probs, validation) * miss_costs[validation.labels, None]
+    prior = np.bincount(validation.labels, validation.weights, len(miss_costs)) / validation.weights.sum()
+    uncertainty = float(jax.jit(ValuedEnsemble.uncertainty)(policy.networks, np.log(prior + 1e-9)))
+    prices = setup.catalog.prices
     total = float(prices.money(prices.ticks.sum())) or 1.0
     for share in _FLOORS:
-        floor = share * entropy / total
-        last = np.cumprod(walks.worth[:, :-1] >= floor, axis=1).sum(axis=1)
+        floor = share * uncertainty / total
+        last = np.cumprod(rollouts.worth[:, :-1] >= floor, axis=1).sum(axis=1)
         harm = scores[np.arange(len(last)), last] - scores[:, -1]
         if harm.mean() > _standard_error(harm) + 0.002 * scores[:, -1].mean():
             break
-        shopper = shopper.replace(floor=np.float32(floor))
-    return shopper
+        policy = policy.replace(floor=np.float32(floor))
+    return policy

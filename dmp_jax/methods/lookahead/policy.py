@@ -1,93 +1,147 @@
-"""The fitted Lookahead: a shopper, with a heavier classifier for the final answer."""
+"""The fitted Lookahead: what it buys, when it stops, and what it answers."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dmp_jax.core.node import Array, Node
-from dmp_jax.core.policy import Offer
-from dmp_jax.methods.lookahead.discriminant import Discriminant
-from dmp_jax.methods.lookahead.networks import Networks
-from dmp_jax.methods.lookahead.shopper import Belief, Shopper
-from dmp_jax.methods.lookahead.vote import Vote
-from dmp_jax.methods.trees import Trees, with_gaps
+from dmp_jax.core.node import Array, only_if
+from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
+from dmp_jax.methods.lookahead.rounds import can_join, exchanged, should_wait
+from dmp_jax.methods.lookahead.valuer import Forecast, State, ValuedEnsemble
+from dmp_jax.methods.predictors.blend import Blend
 
-# The least probability that each expert is taken to give: a vote's zero only means that no row was near.
-FLOORS = {"networks": 1e-5, "vote": 1e-3, "trees": 1e-5, "linear": 1e-3}
+# These find the rate at which the money runs out to within 5%.
+_BISECTIONS = 8
 
 
-class Jury(Node):
-    """The experts that give the final answer: the networks, and whichever of the others helped.
+class PurchasePolicy(Policy):
+    """Buys the best gain per price.
 
     Attributes:
-        predictors: parameters for the shopper's networks.
-        vote: the training rows come first, then any validation rows.
-        voters: how many of the vote's rows count.
-        trees: one ensemble fitted on the training rows, and perhaps a second on the validation rows too.
-        ensemble: which of them to use.
-        linear: discriminant analysis.
-        knots: [3] numbers of modalities held.
-        weights: [3, J] each expert's weight at each knot.
+        networks: predict and forecast.
+        training_prices: [M] own prices in training, to tell how far today's have moved.
+        floor: the gain per price under which purchases did not help on the validation rows.
     """
 
-    predictors: Any
-    vote: Vote | None
-    voters: Array
-    trees: Trees | None
-    ensemble: Array
-    linear: Discriminant | None
-    knots: Array
-    weights: Array
+    networks: ValuedEnsemble
+    training_prices: Array
+    floor: Array
 
-    def opinions(self, networks: Networks, features: Array, present: Array) -> dict[str, Array]:
-        """Each expert's [K] log-probabilities."""
-        probs = {
-            "networks": jnp.exp(networks.replace(predictors=self.predictors).predict(features, present)[0])
-        }
-        if self.vote is not None:
-            probs["vote"] = self.vote.only_first(self.voters).probs(features, present)
-        if self.trees is not None:
-            probs["trees"] = jax.nn.softmax(self.trees.logits(with_gaps(features, present), self.ensemble))
-        if self.linear is not None:
-            probs["linear"] = jax.nn.softmax(self.linear.logits(features, present))
-        return {name: jnp.log(value + FLOORS[name]) for name, value in probs.items()}
+    def start(self, evidence: Evidence) -> State:
+        return self.networks.assess(evidence.features, evidence.present, evidence.acquired)
 
-    def verdict(self, networks: Networks, features: Array, present: Array, held: Array) -> Array:
-        """The [K] logits: a weighted sum of the opinions."""
-        weights = jax.vmap(jnp.interp, (None, None, 1))(held.astype(jnp.float32), self.knots, self.weights)
-        return weights @ jnp.stack(list(self.opinions(networks, features, present).values()))
+    def observe(self, state: State, evidence: Evidence, step: Array) -> State:
+        return self.start(evidence)
+
+    def _inflation(self, offer: Offer) -> Array:
+        """The geometric mean ratio of today's prices to those of training."""
+        priced = (self.training_prices > 0) & (offer.own_prices > 0)
+        logs = jnp.log(jnp.where(priced, offer.own_prices / self.training_prices, 1))
+        return jnp.exp(logs.sum() / jnp.maximum(priced.sum(), 1))
+
+    def plans(self, forecast: Forecast, offer: Offer) -> tuple[Array, Array]:
+        """The [M] gain and cost of each purchase, with whatever follow-up raises its rate and fits."""
+        inflation = self._inflation(offer)
+        price = offer.prices + 1e-6 * inflation * self.networks.price_unit
+        later_cost = forecast.later_cost * inflation
+        room = jnp.clip((offer.money_left - offer.prices) / (later_cost + 1e-30), 0, 1)
+        share = room * (offer.steps_left > 1) * (forecast.later_gain * price > forecast.gain * later_cost)
+        return forecast.gain + share * forecast.later_gain, price + share * later_cost
+
+    def rank(self, state: State, offer: Offer) -> tuple[Advice, Array]:
+        """Rates each modality as the round's next purchase; with it, the [M] chance that each is needed."""
+        unplanned = state.forecast, jnp.ones_like(offer.prices)
+        forecast, need = only_if(
+            offer.pending.any(), lambda: self.networks.plan(state, offer.pending), unplanned
+        )
+        gain, cost = self.plans(forecast, offer)
+        joining = can_join(jnp.where(offer.legal, gain / cost, 0), offer)
+        rate = jnp.where(joining, gain / cost, 0)
+        worthwhile = joining & (rate >= self.floor / self._inflation(offer))
+        first = first_of_basket(rate, jnp.where(worthwhile, offer.prices, 0), offer.money_left)
+        # With a tradeoff, money that is left over has a value, and the best rate first saves the most.
+        first &= offer.tradeoff == 0
+        advice = Advice(
+            logits=state.log_probs,
+            scores=jnp.where(joining, jnp.where(first, 2 * rate.max(), rate), -jnp.inf),
+            stop=~worthwhile.any(),
+            worth=self._worth(rate.max(), state.log_probs, offer.step + offer.pending.sum()),
+        )
+        return advice, need
+
+    def advise(self, state: State, offer: Offer) -> Advice:
+        def gains(pending: Array) -> Array:
+            return self.networks.plan(state, pending)[0].gain
+
+        advice, need = self.rank(state, offer)
+        first = advice.scores.argmax()
+        choice = exchanged(first, gains, self.floor / self._inflation(offer), offer)
+        promoted = (jnp.arange(len(need)) == choice) & (choice != first)
+        return advice.replace(
+            scores=jnp.where(promoted, jnp.inf, advice.scores), wait=should_wait(first, need, offer)
+        )
+
+    def _worth(self, rate: Array, log_probs: Array, step: Array) -> Array:
+        """The error that going on would remove per unit of price, if error falls in step with uncertainty."""
+        # The first purchases mostly prepare the later ones. Counted as they are, they would be the worst on a
+        # path, and a tradeoff that thins the later ones would stop every case at the start.
+        groundwork = 1 + 2 / (1 + step) ** 2
+        return rate * self.networks.risk(log_probs) / self.networks.uncertainty(log_probs) * groundwork
+
+    def tradeoffs(self) -> np.ndarray:
+        least = 10.0 ** np.floor(np.log10(1e-7 / float(self.networks.price_unit)))
+        # At equal prices the order for a tradeoff of 0 is the same, and need not be tried.
+        equal = np.all(np.asarray(self.training_prices) == np.asarray(self.networks.price_unit))
+        return np.array([least] if equal else [0.0, least])
 
 
-class LookaheadPolicy(Shopper):
-    """A shopper whose final answer comes from a jury.
+class BlendedPolicy(PurchasePolicy):
+    """Its probabilities come from a blend, which runs between purchases only where they are needed.
 
     Attributes:
-        jury: gives the final answer.
-        training_voters: how many of the vote's rows are training rows.
-        training_linear: the jury's discriminant, fitted on the training rows alone.
-        refitted: whether the jury has learned from the validation rows.
+        blend: gives the probabilities.
+        refitted: whether the blend has learned from the validation rows.
     """
 
-    jury: Jury
-    training_voters: Array
-    training_linear: Discriminant | None
+    blend: Blend
     refitted: Array
 
-    def classify(self, state: Belief, offer: Offer) -> Array:
-        return self.jury.verdict(self.networks, state.features, state.present, state.acquired.sum())
+    def advise(self, state: State, offer: Offer) -> Advice:
+        # A case must stop on the probabilities that it is then answered with, not on the networks' own.
+        return super().advise(state, offer).replace(logits=None)
+
+    def classify(self, state: State, offer: Offer) -> Array:
+        return self.blend.logits(state.features, state.present, state.acquired.sum())
 
     def without_validation_rows(self) -> Self:
         if not self.refitted:
             return self
-        unseen = self.jury.replace(
-            predictors=self.networks.predictors,
-            voters=self.training_voters,
-            linear=self.training_linear,
-            ensemble=np.int32(0),
-        )
-        return self.replace(jury=unseen, refitted=np.False_)
+        return self.replace(blend=self.blend.without_validation_rows(), refitted=np.False_)
 
     def stored_rows(self) -> int:
-        return 0 if self.jury.vote is None else int(self.jury.voters)
+        return self.blend.stored_rows()
+
+
+def first_of_basket(rate: Array, price: Array, money: Array) -> Array:
+    """[M] marks the largest gain in the best basket that the money buys; nothing, if it buys everything.
+
+    Taking the best rate first can nibble a budget until the one test that matters no longer fits. A
+    `price` of zero keeps a modality out.
+    """
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = jnp.sqrt(low) * jnp.sqrt(high)
+        overflows = jnp.sum(price * (rate >= middle)) > money
+        return jnp.where(overflows, middle, low), jnp.where(overflows, high, middle)
+
+    # Bisect for the rate at which the money runs out, since sorting is slow on a CPU.
+    low, high = jax.lax.fori_loop(0, _BISECTIONS, halve, (rate.max() * 1e-5, rate.max() * 1.001))
+    gain, inside = rate * price, rate >= high
+    # One at the margin earns its place if it brings more than the share of the others that it pushes out.
+    spent = jnp.sum(price * inside)
+    displaced = jnp.sum(gain * inside) * (spent + price - money) / (spent + 1e-30)
+    gain *= inside | ((rate >= low) & (gain > displaced))
+    return (jnp.arange(len(rate)) == jnp.argmax(gain)) & (gain > 0) & (price.sum() > money)

@@ -15,9 +15,17 @@ for (const view of views) {
     marker.setAttribute("r", 10);
     slider.setAttribute("aria-valuetext", current.querySelector("h4").textContent);
   };
+  for (const button of view.querySelectorAll(".copy")) button.addEventListener("click", () => copy(button));
   slider.addEventListener("input", show);
   view.querySelector(".slider").hidden = false;
   show();
+}
+
+async function copy(button) {
+  const command = button.previousElementSibling;
+  getSelection().selectAllChildren(command);
+  const written = await navigator.clipboard?.writeText(command.textContent).then(() => true, () => false);
+  button.nextElementSibling.textContent = written ? "Copied." : "Selected; press Ctrl+C.";
 }
 
 function select(chosen) {

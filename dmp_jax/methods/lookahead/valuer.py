@@ -1,0 +1,176 @@
+"""The network that values each purchase, joined to the ensemble whose hidden units it reads."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dmp_jax.core.node import Array, Node, static
+from dmp_jax.core.target import Target
+from dmp_jax.methods.predictors.networks import Ensemble, Residual
+
+# One for each field of a `Forecast`.
+_HEADS = 3
+# The logarithm of the dearest follow-up that can be forecast, in mean prices.
+_DEAREST = 8.0
+# The planner's width, and the log odds that it starts with for a purchase being needed.
+_PLANNER_WIDTH, _NEEDED = 96, 1.0
+# Forecasts are shares of the uncertainty, so a case that is certain must keep a little.
+_LEAST_UNCERTAINTY, _LEAST_RISK = 1e-4, 1e-5
+_TINY = 1e-9
+
+
+class Valuer(nn.Module):
+    """Gives a `Forecast`'s three rows, before they are scaled to the uncertainty and the prices."""
+
+    width: int
+    num_modalities: int
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        hidden = nn.relu(nn.Dense(self.width)(inputs))
+        hidden += nn.relu(nn.Dense(self.width)(hidden))
+        outputs = nn.Dense(_HEADS * self.num_modalities, name="head")(hidden)
+        return outputs.reshape(_HEADS, self.num_modalities) - 2
+
+
+class Forecast(Node):
+    """What buying each modality would bring.
+
+    Attributes:
+        gain: [M] the information about the class, in nats, weighted by the error costs.
+        later_gain: [M] that of the follow-up purchases that it would open up.
+        later_cost: [M] their price, at the prices of training.
+    """
+
+    gain: Array
+    later_gain: Array
+    later_cost: Array
+
+
+class State(Node):
+    """A case's state: what it holds, and what is made of that."""
+
+    features: Array
+    present: Array
+    acquired: Array
+    log_probs: Array
+    forecast: Forecast
+
+
+class ValuedEnsemble(Node):
+    """An ensemble of E predictors, a valuer and a planner.
+
+    Attributes:
+        ensemble: predicts the class.
+        valuer: Flax parameters.
+        planner: those of a network that revises the valuer's forecast for what a round holds already.
+        target: weighted by the error costs.
+        price_unit: the mean price in training.
+    """
+
+    ensemble: Ensemble
+    valuer: Array
+    planner: Array
+    target: Target
+    price_unit: Array
+    valuer_module: tuple[int, int] = static()
+
+    def fresh_parameters(self, rng: np.random.Generator, num_features: int) -> tuple[Any, Any]:
+        """Parameters for the predictors and the valuer, drawn on the host so that nothing is compiled."""
+        width, depth, num_classes = self.ensemble.shape
+
+        def shapes(key: Array, row: Array) -> tuple[Any, Any]:
+            inputs, keep = self.ensemble.inputs(row, row, 1.0), jnp.ones((depth + 1, 1))
+            keys = jax.random.split(key, len(self.ensemble.detail))
+            predictors = jax.vmap(self.ensemble.module().init, (0, None, None))(keys, inputs, keep)
+            seen = self._valuer_inputs(row, row, jnp.zeros(width), jnp.zeros(num_classes))
+            return predictors, Valuer(*self.valuer_module).init(key, seen)
+
+        return _drawn(rng, jax.eval_shape(shapes, jax.random.key(0), np.zeros(num_features, np.float32)))
+
+    def with_fresh_planner(self, rng: np.random.Generator, num_features: int) -> "ValuedEnsemble":
+        """A copy whose planner leaves every forecast as it is."""
+        count, num_classes = self.valuer_module[1], self.ensemble.shape[2]
+        inputs = np.zeros(2 * num_features + num_classes + 1 + 2 * count, np.float32)
+        shapes = jax.eval_shape(self._planner_module().init, jax.random.key(0), inputs, np.ones((2, 1)))
+        return self.replace(planner=_drawn(rng, shapes))
+
+    def with_params(self, params: tuple[Any, Any]) -> "ValuedEnsemble":
+        """A copy with these parameters for the ensemble and the valuer."""
+        return self.replace(ensemble=self.ensemble.replace(params=params[0]), valuer=params[1])
+
+    def _valuer_inputs(self, features: Array, present: Array, hidden: Array, log_probs: Array) -> Array:
+        uncertainty = self.uncertainty(log_probs)[None]
+        summary = [jnp.exp(log_probs), uncertainty, jnp.log(uncertainty) / 4]
+        return jnp.concatenate([features * self.ensemble.readable(present), present, hidden / 2, *summary])
+
+    def _valuer_outputs(self, *seen: Array) -> Array:
+        return Valuer(*self.valuer_module).apply(self.valuer, self._valuer_inputs(*seen))
+
+    def assess(self, features: Array, present: Array, acquired: Array) -> State:
+        """The probabilities from the values held, and what each purchase would bring."""
+        log_probs, hidden = self.ensemble.predict(features, present)
+        outputs, uncertainty = (
+            self._valuer_outputs(features, present, hidden, log_probs),
+            self.uncertainty(log_probs),
+        )
+        forecast = Forecast(
+            gain=jax.nn.sigmoid(outputs[0]) * uncertainty,
+            later_gain=jax.nn.sigmoid(outputs[1]) * uncertainty,
+            later_cost=jnp.exp(jnp.minimum(outputs[2], _DEAREST)) * self.price_unit,
+        )
+        return State(
+            features=features, present=present, acquired=acquired, log_probs=log_probs, forecast=forecast
+        )
+
+    def _planner_module(self) -> Residual:
+        return Residual(_PLANNER_WIDTH, 1, (_HEADS + 1) * self.valuer_module[1])
+
+    def log_plan(self, state: State, pending: Array) -> tuple[Forecast, Array]:
+        """The logarithm of `plan`."""
+        now, uncertainty = state.forecast, self.uncertainty(state.log_probs)
+        values = state.features * self.ensemble.readable(state.present)
+        seen = [values, state.present, jnp.exp(state.log_probs), jnp.log(uncertainty)[None] / 4]
+        inputs = jnp.concatenate([*seen, jnp.sqrt(now.gain / uncertainty) * ~state.acquired, pending])
+        shifts = (
+            self._planner_module().apply(self.planner, inputs, jnp.ones((2, 1)))[0].reshape(_HEADS + 1, -1)
+        )
+        logs = jnp.log(jnp.stack([now.gain, now.later_gain]) + _TINY) + shifts[:2]
+        # No purchase can tell more than is left to learn.
+        gains = -jnp.logaddexp(-logs, -jnp.log(4 * uncertainty))
+        costs = jnp.minimum(jnp.log(now.later_cost / self.price_unit + _TINY) + shifts[2], _DEAREST)
+        forecast = Forecast(gain=gains[0], later_gain=gains[1], later_cost=costs + jnp.log(self.price_unit))
+        return forecast, jax.nn.log_sigmoid(shifts[3] + _NEEDED)
+
+    def plan(self, state: State, pending: Array) -> tuple[Forecast, Array]:
+        """The mean forecast once the [M] `pending` results are in, and the [M] chance that each is needed."""
+        return jax.tree.map(jnp.exp, self.log_plan(state, pending))
+
+    def log_forecast(self, features: Array, present: Array, hidden: Array, log_probs: Array) -> Forecast:
+        """The logarithm of `assess`'s forecast, which stays finite where that is all but zero."""
+        outputs = self._valuer_outputs(features, present, hidden, log_probs)
+        gains = jax.nn.log_sigmoid(outputs[:2]) + jnp.log(self.uncertainty(log_probs))
+        costs = jnp.minimum(outputs[2], _DEAREST) + jnp.log(self.price_unit)
+        return Forecast(gain=gains[0], later_gain=gains[1], later_cost=costs)
+
+    def uncertainty(self, log_probs: Array) -> Array:
+        """The target's, kept above zero."""
+        return self.target.uncertainty(log_probs) + _LEAST_UNCERTAINTY
+
+    def risk(self, log_probs: Array) -> Array:
+        """The target's, kept above zero."""
+        return self.target.risk(log_probs) + _LEAST_RISK
+
+
+def _drawn(rng: np.random.Generator, shapes: Any) -> Any:
+    """Fresh Flax parameters of these shapes, with heads that give zero."""
+
+    def draw(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
+        if path[-1].key == "bias" or path[-2].key == "head":
+            return np.zeros(leaf.shape, np.float32)
+        return rng.standard_normal(leaf.shape, np.float32) / leaf.shape[-2] ** 0.5
+
+    return jax.tree.map_with_path(draw, shapes)

@@ -1,0 +1,134 @@
+"""A weighted product of predictors, with weights that depend on how much the case holds."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dmp_jax.core.node import Array, Node
+from dmp_jax.inference.batch import map_rows
+from dmp_jax.methods.predictors.base import Predictor, States
+
+# The weights are pulled towards their prior, and towards each other, as strongly as so many rows would pull.
+_PRIOR_ROWS = _SMOOTHNESS_ROWS = 40
+# A predictor stays only if it lowers the log-loss by this share: each costs time, and one stores rows.
+_LEAST_HELP = 0.002
+# In nats over all rows. A few dozen rows cannot show that a predictor is useless.
+_BENEFIT_OF_DOUBT = 1.0
+_CHUNK = 512
+
+
+class Blend(Node):
+    """J predictors and their weights.
+
+    Attributes:
+        predictors: those that helped on the validation rows.
+        knots: [3] numbers of modalities held.
+        weights: [3, J] each predictor's weight at each knot.
+    """
+
+    predictors: tuple[Predictor, ...]
+    knots: Array
+    weights: Array
+
+    @classmethod
+    def fit(
+        cls, predictors: Sequence[Predictor], states: States, knots: np.ndarray, others: float = 1.0
+    ) -> Self:
+        """Weighs the predictors on states of rows that none has learned from.
+
+        The first always stays. `others` scales the prior weights of the rest.
+        """
+        rows, shared = states.each_row(), jax.device_put((tuple(predictors),))
+        each = map_rows(_each_in_batch, shared, (rows.features, states.present), np.arange(len(rows)), _CHUNK)
+        prior = np.array([predictor.prior_weight for predictor in predictors])
+        prior[1:] *= others
+        weights = rows.weights * len(states.rows) / len(rows)
+        kept, table = choose_weights(each.swapaxes(0, 1), prior, states.held, knots, rows.labels, weights)
+        return cls(predictors=tuple(predictors[j] for j in kept), knots=knots, weights=table)
+
+    def logits(self, features: Array, present: Array, held: Array) -> Array:
+        """[K] for a case that holds `held` modalities."""
+        weights = jax.vmap(jnp.interp, (None, None, 1))(held.astype(jnp.float32), self.knots, self.weights)
+        return weights @ _each(self.predictors, features, present)
+
+    def without_validation_rows(self) -> Self:
+        return self.replace(predictors=tuple(p.without_validation_rows() for p in self.predictors))
+
+    def stored_rows(self) -> int:
+        return max(predictor.stored_rows() for predictor in self.predictors)
+
+
+def _each(predictors: Sequence[Predictor], features: Array, present: Array) -> Array:
+    """[J, K] log-probabilities."""
+    return jnp.log(jnp.stack([p.probs(features, present) + p.least_probability for p in predictors]))
+
+
+_each_in_batch = jax.jit(jax.vmap(_each, (None, 0, 0)))
+
+
+def _fit(
+    each: np.ndarray, prior: np.ndarray, basis: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns [3, J] weights, and each state's [S, K] log-probabilities under them."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    count = len(each)
+    truth = np.eye(each.shape[-1])[labels]
+
+    def blended(table: np.ndarray) -> np.ndarray:
+        return log_softmax(np.einsum("sj,jsk->sk", basis @ table, each), axis=1)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        table = flat.reshape(-1, count)
+        log_probs = blended(table)
+        slope = basis.T @ np.einsum("sk,jsk->sj", (np.exp(log_probs) - truth) * weights[:, None], each)
+        uneven, rough = table - prior, table - table.mean(axis=0)
+        penalty = (_PRIOR_ROWS * np.sum(uneven**2) + _SMOOTHNESS_ROWS * np.sum(rough**2)) / 12
+        slope += (_PRIOR_ROWS * uneven + _SMOOTHNESS_ROWS * rough) / 6
+        return penalty - weights @ np.sum(log_probs * truth, axis=1), slope.ravel()
+
+    start = np.tile(prior, basis.shape[1])
+    found = minimize(objective, start, jac=True, bounds=[(0, 3)] * len(start), options={"maxiter": 40})
+    table = found.x.reshape(-1, count)
+    return table, blended(table)
+
+
+def choose_weights(
+    each: np.ndarray,
+    prior: np.ndarray,
+    held: np.ndarray,
+    knots: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[list[int], np.ndarray]:
+    """Chooses the predictors worth keeping, and their weights.
+
+    Args:
+        each: [J, S, K] log-probabilities in S states. The first predictor always stays.
+        prior: [J] the proportions towards which the weights are pulled.
+        held: [S] the number of modalities held in each.
+        knots: [3] between which the weights vary in straight lines.
+        labels: [S].
+        weights: [S], which add up to the number of rows behind the states.
+
+    Returns:
+        The places of the predictors kept, and their [3, J] weights.
+    """
+    basis = np.stack([np.interp(held, knots, corner) for corner in np.eye(len(knots))], axis=1)
+
+    def weigh(chosen: list[int]) -> tuple[np.ndarray, float]:
+        table, log_probs = _fit(each[chosen], prior[chosen] / prior[chosen].sum(), basis, labels, weights)
+        return table.astype(np.float32), -weights @ log_probs[np.arange(len(labels)), labels]
+
+    kept = list(range(len(each)))
+    table, loss = weigh(kept)
+    for place in reversed(kept[1:]):
+        fewer = [other for other in kept if other != place]
+        other_table, other_loss = weigh(fewer)
+        if other_loss < loss * (1 + _LEAST_HELP) - _BENEFIT_OF_DOUBT:
+            kept, table, loss = fewer, other_table, other_loss
+    return kept, table

@@ -1,0 +1,75 @@
+"""Boosted trees on the states that cases reach. They find sharp thresholds."""
+
+import math
+from typing import Self
+
+import jax
+import numpy as np
+
+from dmp_jax.core.node import Array, concatenate
+from dmp_jax.methods.predictors.base import Predictor, States, TrainingData
+from dmp_jax.methods.trees import Trees, fit_boosted, with_gaps
+
+# On fewer rows they were the weakest predictor, and on more they did not help.
+_FEWEST_ROWS, _MOST_ROWS = 400, 8000
+# Their fitting time grows with classes times features.
+_MOST_WORK = 1000
+# At an effort of 1. The validation rows usually stop them sooner.
+_MOST_ROUNDS = 200
+
+
+class Boosted(Predictor):
+    """Trees that read an unbought value as missing.
+
+    Attributes:
+        trees: one ensemble fitted on the training rows, and perhaps a second on the validation rows too.
+        ensemble: which of them to use.
+    """
+
+    trees: Trees
+    ensemble: Array
+
+    prior_weight = 0.5
+
+    @classmethod
+    def applies(cls, data: TrainingData) -> bool:
+        num_rows, num_features = data.train.features.shape
+        return _FEWEST_ROWS <= num_rows < _MOST_ROWS and data.num_classes * num_features <= _MOST_WORK
+
+    @classmethod
+    def fit(cls, data: TrainingData) -> Self:
+        rounds = math.ceil(_MOST_ROUNDS * data.effort)
+        trees = _boost(data.states, data.num_classes, rounds, data.validation_states)
+        return cls(trees=trees, ensemble=np.int32(0))
+
+    def refit(self, data: TrainingData) -> Self:
+        states = data.reach(concatenate([data.train, data.validation]))
+        again = _boost(states, data.num_classes, self.trees.pool.roots.shape[1])
+        return self.replace(trees=Trees.stack([self.trees, again]), ensemble=np.int32(1))
+
+    def without_validation_rows(self) -> Self:
+        return self.replace(ensemble=np.int32(0))
+
+    def probs(self, features: Array, present: Array) -> Array:
+        return jax.nn.softmax(self.trees.logits(with_gaps(features, present), self.ensemble))
+
+
+def _table(states: States) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows = states.each_row()
+    return with_gaps(rows.features, states.present), rows.labels, rows.weights
+
+
+def _boost(states: States, num_classes: int, rounds: int, validation: States | None = None) -> Trees:
+    return fit_boosted(
+        *_table(states),
+        num_classes,
+        validation=None if validation is None else _table(validation),
+        max_iter=rounds,
+        learning_rate=0.1,
+        max_leaf_nodes=8,
+        # A row stands in about ten states.
+        min_samples_leaf=30,
+        l2_regularization=3.0,
+        max_features=0.3,
+        n_iter_no_change=15,
+    )

@@ -1,0 +1,144 @@
+"""The one way from rows to a model: split, fit, and choose the `Stop`. Every way of fitting follows it."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from dmp_jax.core.aim import Aim
+from dmp_jax.core.node import Array, concatenate, take
+from dmp_jax.core.policy import Policy
+from dmp_jax.core.stop import Stop
+from dmp_jax.inference.compiled import make_room
+from dmp_jax.inference.devices import Devices, mesh_of
+from dmp_jax.inference.limits import resolve
+from dmp_jax.inference.model import Model
+from dmp_jax.inference.stakes import relative_stakes
+from dmp_jax.methods.lookup import default_method
+from dmp_jax.stopping import cross_fit
+from dmp_jax.stopping.chooser import Chooser, voucher_of, with_class
+from dmp_jax.stopping.trial import Part, Trial
+from dmp_jax.tables.column import CellWarning
+from dmp_jax.tables.modalities import Modalities
+from dmp_jax.training.checkpoints import Checkpoints
+from dmp_jax.training.loop import Trainer
+from dmp_jax.training.prepare import prepare_samples
+from dmp_jax.training.sample import Sample
+from dmp_jax.training.splits import as_key, set_aside
+from dmp_jax.training.task import Method, Task
+
+# With assurance, half of a small table vouches. A large one gives this many rows, or the least share.
+_VOUCHING_SHARES, _ENOUGH_TO_VOUCH = (0.15, 0.5), 5000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The arguments of `fit` that are not rows. `stop` is kept, but for what the aim has to choose."""
+
+    modalities: Modalities | None
+    method: Method | None
+    aim: Aim
+    stop: Stop
+    max_steps: int | None = None
+    error_costs: Mapping[Any, float] | None = None
+    devices: Devices = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progress: bool = False
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the aim leaves a `Stop` to be chosen."""
+        return self.aim.has_demands or self.aim.metric != "error"
+
+    def fit(self, key: Array, sample: Sample, validation: Sample | None = None) -> tuple[Model, Chooser]:
+        """The model with its `Stop` and its aim, and what chose them."""
+        chooser = self.learn(key, sample, validation)
+        aim = with_class(self.aim, chooser.model.classes)
+        stop = chooser.choose(aim) if self.chooses else self.stop
+        return chooser.model.replace(stop=stop, aim=None if aim == Aim() else aim), chooser
+
+    def learn(self, key: Array, sample: Sample, validation: Sample | None = None) -> Chooser:
+        """All but the choice of the `Stop`."""
+        method = default_method() if self.method is None else self.method
+        if not isinstance(method, Method):
+            raise ValueError(f"method must be a settings object such as DMP(), not {method!r}")
+        if validation is not None and self.chooses and (sample.stakes is None) != (validation.stakes is None):
+            raise ValueError(
+                "give stakes for both x and validation, as (x, y, sample_weight, stakes), or neither"
+            )
+        make_room()
+        key, table_rows, vouching = as_key(key), len(sample), None
+        split_key, method_key = jax.random.split(key)
+        aside_key, fold_key, draw_key = jax.random.split(jax.random.fold_in(split_key, 1), 3)
+        if self.aim.assurance is not None and self.aim.has_demands:
+            sample, vouching = _set_aside(aside_key, sample)
+        task, training, held_out = prepare_samples(
+            split_key,
+            sample,
+            validation,
+            self.modalities,
+            max_steps=self.max_steps,
+            budget=self.aim.budget,
+            error_costs=self.error_costs,
+            scaling=method.scaling,
+            progress=self.progress,
+        )
+        # What is wrong with these is said before the wait.
+        resolve(task.blank, self.stop, 1)
+        aim = with_class(self.aim, task.blank.classes)
+
+        trainer = self._trainer(method_key, method, task)
+        task = task.replace(trainer=trainer, blank=task.blank.replace(aim=aim if self.chooses else None))
+        with trainer.as_default():
+            if not isinstance(policy := method.fit(method_key, task), Policy):
+                raise ValueError(f"a method's fit must return a Policy, not a {type(policy).__name__}")
+            model = task.model(jax.device_put(policy)).replace(method=method)
+            if validation is None and self._needs_every_row() and cross_fit.is_worthwhile(task, sample, aim):
+                order = np.concatenate([training, held_out])
+                rows = concatenate([task.train, task.validation]).replace(weights=sample.weights[order])
+                own = Part(policy=model.policy, rows=rows, stakes=_stakes(model, sample, order))
+                trial = cross_fit.cross_fit(fold_key, method, task, own, take(sample.groups, order))
+            else:
+                stakes = _stakes(model, validation or sample, held_out)
+                part, every = Part(policy=model.policy, rows=task.validation, stakes=stakes), held_out >= 0
+                trial = Trial.after_fit(part, ~every, every)
+        for name in ("devices", "checkpoint"):
+            if getattr(self, name) is not None and not trainer.stages:
+                warnings.warn(
+                    f"{name} had no effect: {type(method).__name__} trained no Flax network", stacklevel=4
+                )
+        # A rare category may fall wholly among the rows set aside, which is no fault of the user's.
+        with warnings.catch_warnings(action="ignore", category=CellWarning):
+            voucher = vouching and voucher_of(draw_key, model, vouching, table_rows)
+        return Chooser(model, trial, self.stop, voucher or None)
+
+    def _needs_every_row(self) -> bool:
+        """With assurance other rows have the last word, so only a search for the cheapest needs them all."""
+        return self.chooses and (self.aim.assurance is None or self.aim.specificity is not None)
+
+    def _trainer(self, key: Array, method: Method, task: Task) -> Trainer:
+        checkpoints = None
+        if self.checkpoint is not None:
+            identity = jax.random.key_data(key), method, task.replace(progress=False)
+            checkpoints = Checkpoints(self.checkpoint, identity)
+        return Trainer(mesh=mesh_of(self.devices), checkpoints=checkpoints, progress=self.progress)
+
+
+def _stakes(model: Model, sample: Sample, rows: np.ndarray) -> Array:
+    return relative_stakes(model, take(sample.stakes, rows), len(rows))
+
+
+def _set_aside(key: Array, sample: Sample) -> tuple[Sample, Sample]:
+    """The rows to fit on, which hold every class, and the rows that vouch."""
+    kept, aside = set_aside(
+        key, sample.units, float(np.clip(_ENOUGH_TO_VOUCH / len(sample), *_VOUCHING_SHARES))
+    )
+    labels, first = np.unique(sample.y[aside], return_index=True)
+    returned = np.isin(sample.units[aside], sample.units[aside[first[~np.isin(labels, sample.y[kept])]]])
+    if returned.all():
+        raise ValueError("there are too few rows, or groups, to set any aside for assurance")
+    return sample[np.union1d(kept, aside[returned])], sample[aside[~returned]]

@@ -1,0 +1,1 @@
+"""`dmp serve`: live cases over HTTP. It needs the `serve` extra, and nothing in it is public."""

@@ -1,0 +1,1 @@
+"""Chooses the `Stop` that meets an `Aim`, and vouches for it."""

@@ -1,0 +1,62 @@
+"""Fits a small table again in folds, so that every row can judge a policy that has not learned from it."""
+
+import jax
+import numpy as np
+
+from dmp_jax.core.aim import Aim
+from dmp_jax.core.node import Array, take
+from dmp_jax.stopping.trial import Part, Trial
+from dmp_jax.training.sample import Sample
+from dmp_jax.training.splits import fold_rows, split_rows
+from dmp_jax.training.task import Method, Rows, Task
+
+# Each fold is one more fit, on two thirds of the rows. More would be closer to the model, and slower.
+_FOLDS = 3
+# This many validation rows set a `Stop` about as well, and no fold is fitted. An error or a sensitivity
+# rests on the few mistakes among them, so it takes more.
+_ENOUGH_FOR_A_BILL, _ENOUGH_FOR_MISTAKES = 600, 1500
+# Folds drop up to this share of their rows to have one shape, and so share their compiled code.
+_MOST_TRIMMED = 0.05
+
+
+def is_worthwhile(task: Task, sample: Sample, aim: Aim) -> bool:
+    """Whether the validation rows are few, and two classes are large enough to be in every fold's fit."""
+    enough = _ENOUGH_FOR_A_BILL if aim.error is None and aim.sensitivity is None else _ENOUGH_FOR_MISTAKES
+    return len(task.validation) < enough and min(sample.largest_classes()) >= 2 * _FOLDS
+
+
+def cross_fit(key: Array, method: Method, task: Task, own: Part, groups: np.ndarray | None) -> Trial:
+    """`own` holds the training rows and then the validation rows, with the policy that was fitted on them."""
+    fold_key, split_key, fit_key = jax.random.split(key, 3)
+    labels = own.rows.labels
+    folds, splits = fold_rows(fold_key, labels, groups, _FOLDS), []
+    for fold in folds:
+        rest = np.setdiff1d(np.arange(len(labels)), fold)
+        sides = split_rows(split_key, labels[rest], groups=take(groups, rest))
+        splits.append([rest[side] for side in sides])
+    sizes = np.min([[len(side) for side in sides] for sides in splits], axis=0)
+
+    policies = []
+    for number, split in enumerate(splits):
+        train, validation = (_trimmed(own.rows, side, size) for side, size in zip(split, sizes, strict=True))
+        policy = method.fit(
+            jax.random.fold_in(fit_key, number), task.replace(train=train, validation=validation)
+        )
+        policies.append(jax.device_put(policy))
+    # Each row is met once as new and once as learned, so its own bill cancels from the difference.
+    return Trial(
+        held_out=tuple(map(own.only, folds, policies)),
+        own=(own,),
+        learned=tuple(map(own.only, folds[1:] + folds[:1], policies)),
+        validation=own.only(np.arange(len(task.train), len(labels)), own.policy.without_validation_rows()),
+    )
+
+
+def _trimmed(rows: Rows, positions: np.ndarray, size: int) -> Rows:
+    """The rows at these positions, less any few of the largest class that make them more than `size`."""
+    labels = rows.labels[positions]
+    spare, excess = np.flatnonzero(labels == np.bincount(labels).argmax()), len(positions) - size
+    if excess <= max(2, _MOST_TRIMMED * size) and excess < len(spare):
+        positions = np.delete(positions, spare[:excess])
+    rows = take(rows, positions)
+    return rows.replace(weights=(rows.weights / rows.weights.mean()).astype(np.float32))
