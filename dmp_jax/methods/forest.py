@@ -74,17 +74,15 @@ def fit_forest(
     best = int(np.argmin(losses + _RELUCTANCE * np.abs(np.arange(len(sizes)) - 2)))
 
     columns = np.arange(features.shape[1]) if columns is None else columns
-    pruned = [tree.pruned(sizes[best], columns) for tree in grown.trees]
-    seen, rows = _distinct(np.concatenate([tree.value for tree in pruned]))
-    rows_by_tree = np.split(rows + 1, np.cumsum([len(tree.value) for tree in pruned])[:-1])
-    rounds = []
-    for tree, leaf_rows in zip(pruned, rows_by_tree, strict=True):
-        value = np.zeros(len(tree.left), np.int32)
-        value[tree.left < 0] = leaf_rows
-        rounds.append([tree._replace(value=value)])
-    shares = np.zeros((1 + len(seen), num_classes), np.float32)
-    shares[1:, grown.fitted.classes_] = seen
-    return Forest(pool=Pool.of(rounds, 1, np.int32), shares=shares), probs[best]
+    return grown.pruned(sizes[best], columns), probs[best]
+
+
+def grow_forest(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, num_classes: int, **settings: Any
+) -> Forest:
+    """An `ExtraTreesClassifier` as its `settings` leave it. See `fit_forest`."""
+    grown = GrownForest(features, labels, weights, num_classes, (features[:1], labels[:1], weights[:1]), **settings)
+    return grown.pruned(1, np.arange(features.shape[1]))
 
 
 class GrownForest:
@@ -107,6 +105,20 @@ class GrownForest:
         self.fitted.fit(features, labels, sample_weight=weights)
         self.trees = [_Prunable(estimator.tree_, validation[0]) for estimator in self.fitted.estimators_]
         self._truth, self._weights = np.eye(num_classes)[validation[1]], validation[2]
+
+    def pruned(self, fewest: int, columns: np.ndarray) -> Forest:
+        """The forest in which a node of fewer rows than this is a leaf."""
+        pruned = [tree.pruned(fewest, columns) for tree in self.trees]
+        seen, rows = _distinct(np.concatenate([tree.value for tree in pruned]))
+        rows_by_tree = np.split(rows + 1, np.cumsum([len(tree.value) for tree in pruned])[:-1])
+        rounds = []
+        for tree, leaf_rows in zip(pruned, rows_by_tree, strict=True):
+            value = np.zeros(len(tree.left), np.int32)
+            value[tree.left < 0] = leaf_rows
+            rounds.append([tree._replace(value=value)])
+        shares = np.zeros((1 + len(seen), self._truth.shape[1]), np.float32)
+        shares[1:, self.fitted.classes_] = seen
+        return Forest(pool=Pool.of(rounds, 1, np.int32), shares=shares)
 
     def judge(self, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The validation rows' [sizes, V, K] probabilities and [sizes] summed squared errors."""

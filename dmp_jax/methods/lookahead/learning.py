@@ -10,7 +10,8 @@ import numpy as np
 from dmp_jax.core.node import Array, Node, concatenate, take
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, random_masks, roll_out
-from dmp_jax.methods.lookahead.valuer import Forecast, ValuedEnsemble
+from dmp_jax.methods.lookahead.forecaster import Forecast
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from dmp_jax.methods.predictors.base import sample
 from dmp_jax.training.loop import Trainer
 from dmp_jax.training.optimizer import adamw
@@ -95,7 +96,8 @@ class JointTraining:
     """Trains one shape of policy.
 
     Attributes:
-        policy: with no parameters of its own.
+        networks: with no parameters of their own.
+        policy: buys with them.
         noise: as in `LossContext`.
         dropout: as in `LossContext`.
         setup: where examples are gathered.
@@ -104,6 +106,7 @@ class JointTraining:
         trainer: the task's.
     """
 
+    networks: ValuedEnsemble
     policy: PurchasePolicy
     noise: np.ndarray
     dropout: np.ndarray
@@ -114,11 +117,11 @@ class JointTraining:
 
     def with_params(self, params: Any) -> PurchasePolicy:
         """The policy with these parameters."""
-        return self.policy.replace(networks=self.policy.networks.with_params(params))
+        return self.policy.replace(forecaster=self.networks.with_params(params))
 
     def _masked(self, rng: np.random.Generator, rows: Rows, count: int) -> Examples:
         rows, nothing = sample(rng, rows, count), np.zeros(count, np.float32)
-        num_classes = self.policy.networks.ensemble.shape[2]
+        num_classes = self.networks.ensemble.shape[2]
         return Examples(
             features=rows.features,
             present=random_masks(rng, self.setup, rows.values.available) & rows.values.present,
@@ -206,7 +209,7 @@ class JointTraining:
             optimizer=adamw(_LEARNING_RATE * rate_scale, steps, self.weight_decay),
             steps=steps,
             batch_size=self.batch_size,
-            context=LossContext(networks=self.policy.networks, noise=self.noise, dropout=self.dropout),
+            context=LossContext(networks=self.networks, noise=self.noise, dropout=self.dropout),
             validate=None if validation is None else validate,
             refresh=refresh,
             checks=rounds,

@@ -11,7 +11,8 @@ from dmp_jax.inference.batch import map_rows
 from dmp_jax.methods.lookahead.learning import MAX_CELLS, deviance
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, random_masks, roll_out
-from dmp_jax.methods.lookahead.valuer import Forecast, State, ValuedEnsemble
+from dmp_jax.methods.lookahead.forecaster import Forecast, State
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from dmp_jax.methods.predictors.base import sample
 from dmp_jax.training.optimizer import adamw
 from dmp_jax.training.splits import generator
@@ -82,7 +83,7 @@ def _gather(
     after = np.concatenate([number[step > 0], len(number) + np.arange(len(first))])
 
     per_state = rows.features[who] * present, present, acquired
-    states = map_rows(_assess, jax.device_put((policy.networks,)), per_state, np.arange(len(who)), _CHUNK)
+    states = map_rows(_assess, jax.device_put((policy.forecaster,)), per_state, np.arange(len(who)), _CHUNK)
     # A price list may allow no purchase at all, and training needs one example.
     before, after = np.append(before, 0), np.append(after, 0)
     return RoundExamples(
@@ -97,11 +98,13 @@ def fit_planner(
     key: Array, policy: PurchasePolicy, setup: RolloutSetup, task: Task, steps: int
 ) -> PurchasePolicy:
     """The policy with its planner trained. Nothing else in it changes."""
+    networks = policy.forecaster
+    assert isinstance(networks, ValuedEnsemble)
     cells = task.catalog.num_features + 6 * task.catalog.num_modalities
     count = min(steps * _BATCH_SIZE // (_GATHERINGS * _EPOCHS), MAX_CELLS // cells) // setup.horizon + 1
 
     def with_planner(planner: Any) -> PurchasePolicy:
-        return policy.replace(networks=policy.networks.replace(planner=planner))
+        return policy.replace(forecaster=networks.replace(planner=planner))
 
     def refresh(planner: Any, check: int) -> RoundExamples:
         rng = generator(key, check)
@@ -111,12 +114,12 @@ def fit_planner(
         "Rounds",
         jax.random.fold_in(key, 1),
         _loss,
-        policy.networks.planner,
-        refresh(policy.networks.planner, 0),
+        networks.planner,
+        refresh(networks.planner, 0),
         optimizer=adamw(_LEARNING_RATE, steps, 0.05),
         steps=steps,
         batch_size=_BATCH_SIZE,
-        context=policy.networks.with_params((None, None)).replace(planner=None),
+        context=networks.with_params((None, None)).replace(planner=None),
         refresh=refresh,
         checks=_GATHERINGS,
     )

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import Catalog
 from dmp_jax.core.node import Array, only_if
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.methods.lookahead.rounds import can_join, exchanged, should_wait
-from dmp_jax.methods.lookahead.valuer import Forecast, State, ValuedEnsemble
+from dmp_jax.methods.lookahead.forecaster import Forecast, Forecaster, State
+from dmp_jax.methods.lookahead.openings import Openings
 from dmp_jax.methods.predictors.blend import Blend
 
 # These find the rate at which the money runs out to within 5%.
@@ -20,17 +22,30 @@ class PurchasePolicy(Policy):
     """Buys the best gain per price.
 
     Attributes:
-        networks: predict and forecast.
+        forecaster: predicts, and forecasts what each purchase brings.
+        openings: what to buy first under a hard budget.
         training_prices: [M] own prices in training, to tell how far today's have moved.
         floor: the gain per price under which purchases did not help on the validation rows.
     """
 
-    networks: ValuedEnsemble
+    forecaster: Forecaster
+    openings: Openings
     training_prices: Array
     floor: Array
 
+    @staticmethod
+    def of(forecaster: Forecaster, catalog: Catalog) -> "PurchasePolicy":
+        """With no openings and no floor."""
+        own_prices = catalog.prices.money(catalog.prices.ticks[: catalog.num_modalities])
+        return PurchasePolicy(
+            forecaster=forecaster,
+            openings=Openings.of(catalog.book),
+            training_prices=own_prices.astype(np.float32),
+            floor=np.float32(0),
+        )
+
     def start(self, evidence: Evidence) -> State:
-        return self.networks.assess(evidence.features, evidence.present, evidence.acquired)
+        return self.forecaster.assess(evidence.features, evidence.present, evidence.acquired)
 
     def observe(self, state: State, evidence: Evidence, step: Array) -> State:
         return self.start(evidence)
@@ -41,10 +56,13 @@ class PurchasePolicy(Policy):
         logs = jnp.log(jnp.where(priced, offer.own_prices / self.training_prices, 1))
         return jnp.exp(logs.sum() / jnp.maximum(priced.sum(), 1))
 
+    def _opening(self, state: State, offer: Offer) -> Array:
+        return self.openings.wanted(state.acquired, offer, self._inflation(offer))
+
     def plans(self, forecast: Forecast, offer: Offer) -> tuple[Array, Array]:
         """The [M] gain and cost of each purchase, with whatever follow-up raises its rate and fits."""
         inflation = self._inflation(offer)
-        price = offer.prices + 1e-6 * inflation * self.networks.price_unit
+        price = offer.prices + 1e-6 * inflation * self.forecaster.price_unit
         later_cost = forecast.later_cost * inflation
         room = jnp.clip((offer.money_left - offer.prices) / (later_cost + 1e-30), 0, 1)
         share = room * (offer.steps_left > 1) * (forecast.later_gain * price > forecast.gain * later_cost)
@@ -54,7 +72,7 @@ class PurchasePolicy(Policy):
         """Rates each modality as the round's next purchase; with it, the [M] chance that each is needed."""
         unplanned = state.forecast, jnp.ones_like(offer.prices)
         forecast, need = only_if(
-            offer.pending.any(), lambda: self.networks.plan(state, offer.pending), unplanned
+            offer.pending.any(), lambda: self.forecaster.plan(state, offer.pending), unplanned
         )
         gain, cost = self.plans(forecast, offer)
         joining = can_join(jnp.where(offer.legal, gain / cost, 0), offer)
@@ -63,24 +81,27 @@ class PurchasePolicy(Policy):
         first = first_of_basket(rate, jnp.where(worthwhile, offer.prices, 0), offer.money_left)
         # With a tradeoff, money that is left over has a value, and the best rate first saves the most.
         first &= offer.tradeoff == 0
+        opening = joining & self._opening(state, offer)
+        first = jnp.where(opening.any(), opening, first)
         advice = Advice(
             logits=state.log_probs,
-            scores=jnp.where(joining, jnp.where(first, 2 * rate.max(), rate), -jnp.inf),
-            stop=~worthwhile.any(),
+            scores=jnp.where(joining, rate + jnp.where(first, 2 * rate.max(), 0), -jnp.inf),
+            stop=~(worthwhile | opening).any(),
             worth=self._worth(rate.max(), state.log_probs, offer.step + offer.pending.sum()),
         )
         return advice, need
 
     def advise(self, state: State, offer: Offer) -> Advice:
         def gains(pending: Array) -> Array:
-            return self.networks.plan(state, pending)[0].gain
+            return self.forecaster.plan(state, pending)[0].gain
 
         advice, need = self.rank(state, offer)
         first = advice.scores.argmax()
         choice = exchanged(first, gains, self.floor / self._inflation(offer), offer)
-        promoted = (jnp.arange(len(need)) == choice) & (choice != first)
+        free = ~self._opening(state, offer)[first]
+        promoted = (jnp.arange(len(need)) == choice) & (choice != first) & free
         return advice.replace(
-            scores=jnp.where(promoted, jnp.inf, advice.scores), wait=should_wait(first, need, offer)
+            scores=jnp.where(promoted, jnp.inf, advice.scores), wait=should_wait(first, need, offer) & free
         )
 
     def _worth(self, rate: Array, log_probs: Array, step: Array) -> Array:
@@ -88,13 +109,13 @@ class PurchasePolicy(Policy):
         # The first purchases mostly prepare the later ones. Counted as they are, they would be the worst on a
         # path, and a tradeoff that thins the later ones would stop every case at the start.
         groundwork = 1 + 2 / (1 + step) ** 2
-        return rate * self.networks.risk(log_probs) / self.networks.uncertainty(log_probs) * groundwork
+        return rate * self.forecaster.risk(log_probs) / self.forecaster.uncertainty(log_probs) * groundwork
 
     def tradeoffs(self) -> np.ndarray:
-        least = 10.0 ** np.floor(np.log10(1e-7 / float(self.networks.price_unit)))
-        # At equal prices the order for a tradeoff of 0 is the same, and need not be tried.
-        equal = np.all(np.asarray(self.training_prices) == np.asarray(self.networks.price_unit))
-        return np.array([least] if equal else [0.0, least])
+        least = 10.0 ** np.floor(np.log10(1e-7 / float(self.forecaster.price_unit)))
+        # At equal prices and with no opening, the order for a tradeoff of 0 is the same, and need not be tried.
+        equal = np.all(np.asarray(self.training_prices) == np.asarray(self.forecaster.price_unit))
+        return np.array([least] if equal and not np.any(self.openings.panels) else [0.0, least])
 
 
 class BlendedPolicy(PurchasePolicy):

@@ -14,7 +14,7 @@ from dmp_jax.core.policy import Advice, Offer
 from dmp_jax.core.stop import Limits
 from dmp_jax.inference.batch import map_rows
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
-from dmp_jax.methods.lookahead.valuer import Forecast, State
+from dmp_jax.methods.lookahead.forecaster import Forecast, State
 from dmp_jax.training.task import Rows
 
 _CHUNK = 256
@@ -85,14 +85,18 @@ class _ExploringPolicy(PurchasePolicy):
 
 
 def _roll_out(
-    policy: PurchasePolicy, setup: RolloutSetup, exploration: Array, values: Values, known: Array, seed: Array
+    policy: PurchasePolicy,
+    setup: RolloutSetup,
+    exploration: Array,
+    values: Values,
+    known: Array,
+    seed: Array,
+    own_limits: dict[str, Array],
 ) -> Rollouts:
-    catalog, limits, horizon = setup.catalog, setup.limits, setup.horizon
+    catalog, limits, horizon = setup.catalog, setup.limits.replace(**own_limits), setup.horizon
     draws = jax.random.uniform(jax.random.key(seed), (horizon, catalog.num_modalities + 1), minval=1e-9)
     # Most purchases are shaken a little, which compares the near-best; a few are made blindly.
     shake = jnp.where(draws[:, :1] < exploration, 1e3, 1.5 * exploration)
-    # Half the rows buy as if money had a value, so that both orders of buying are learned.
-    limits = limits.replace(tradeoff=jnp.where(seed % 2 == 0, 0, 1e-30))
     # A draw's later digits are as good as another draw.
     closes = draws[:, 0] * 1024 % 1 < _MOST_CLOSING * (draws[0, 0] * 1024 % 1) ** 2
     exploring = _ExploringPolicy(
@@ -129,7 +133,7 @@ def _roll_out(
         reached=steps <= case.purchases,
         bought=bought,
         outcome=Forecast(
-            gain=policy.networks.target.gain(states.log_probs, after(states.log_probs)),
+            gain=policy.forecaster.target.gain(states.log_probs, after(states.log_probs)),
             later_gain=after(gain[steps, best]) * goes_on,
             later_cost=after(cost[steps, best]) * goes_on,
         ),
@@ -138,7 +142,7 @@ def _roll_out(
 
 # Full optimisation doubles the time to compile a rollout, a quarter of a small fit, and gains little.
 _roll_out_chunk = jax.jit(
-    jax.vmap(_roll_out, (None, None, None, 0, 0, 0)), compiler_options={"xla_backend_optimization_level": 1}
+    jax.vmap(_roll_out, (None, None, None, 0, 0, 0, 0)), compiler_options={"xla_backend_optimization_level": 1}
 )
 
 
@@ -159,6 +163,7 @@ def roll_out(
     exploration: float = 0,
     head_start: float = 0,
     rounds: bool = False,
+    budgets: np.ndarray | None = None,
 ) -> Rollouts:
     """Rolls out each row once.
 
@@ -170,13 +175,19 @@ def roll_out(
         exploration: the chance that a purchase is made at random.
         head_start: the chance that a rollout starts from a random mask, to reach deep and unusual states.
         rounds: whether to buy in rounds, of random lengths.
+        budgets: [N] hard budgets, in ticks.
     """
     if rounds:
         setup = setup.replace(limits=setup.limits.replace(rounds=np.float32(setup.horizon)))
     known = random_masks(rng, setup, rows.values.available) & (rng.random((len(rows), 1)) < head_start)
     seeds = np.arange(len(rows), dtype=np.int32) + np.int32(2 * rng.integers(2**29))
+    # Half the rows buy as if money had a value, so that both orders of buying are learned.
+    own_limits = {
+        "tradeoff": np.where((seeds % 2 == 1) & (budgets is None), np.float32(1e-30), np.float32(0)),
+        "budget": np.full(len(rows), setup.limits.budget if budgets is None else budgets, np.int32),
+    }
     shared = jax.device_put((policy, setup, np.float32(exploration)))
-    return map_rows(_roll_out_chunk, shared, (rows.values, known, seeds), np.arange(len(rows)), _CHUNK)
+    return map_rows(_roll_out_chunk, shared, (rows.values, known, seeds, own_limits), np.arange(len(rows)), _CHUNK)
 
 
 def brier(log_probs: np.ndarray, rows: Rows) -> np.ndarray:
@@ -184,3 +195,8 @@ def brier(log_probs: np.ndarray, rows: Rows) -> np.ndarray:
     spread = (slice(None), *[None] * (log_probs.ndim - 2))
     truth = np.eye(log_probs.shape[-1], dtype=np.float32)[rows.labels]
     return rows.weights[spread] * np.square(np.exp(log_probs) - truth[spread]).sum(axis=-1)
+
+
+def standard_error(differences: np.ndarray) -> np.ndarray:
+    """Of the mean over the leading axis."""
+    return differences.std(axis=0) / len(differences) ** 0.5

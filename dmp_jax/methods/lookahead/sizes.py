@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from dmp_jax.methods.predictions import Predictions, find_predictions
+from dmp_jax.methods.predictors.linear import is_affordable
 from dmp_jax.training.task import Task
 
 # Training time grows with it, and random starts cover deeper states.
@@ -118,6 +119,12 @@ class Sizes:
         return dataclasses.replace(
             self, members=3, width=96, weight_decay=0.15, expanded=self.expanded[:0], edges=self.edges[:0]
         )
+
+
+def needs_networks(task: Task, sizes: Sizes) -> bool:
+    """Whether networks choose the purchases, and not the closed form."""
+    import os
+    return len(task.train) >= int(os.environ.get("NET", 1000)) or sizes.predictions is not None or not is_affordable(task.train, task.num_classes)
 
 
 def _pieces(task: Task, predictions: Predictions | None) -> tuple[np.ndarray, np.ndarray]:

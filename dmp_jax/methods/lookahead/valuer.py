@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dmp_jax.core.node import Array, Node, static
-from dmp_jax.core.target import Target
+from dmp_jax.core.node import Array, static
+from dmp_jax.methods.lookahead.forecaster import Forecast, Forecaster, State
 from dmp_jax.methods.predictors.networks import Ensemble, Residual
 
 # One for each field of a `Forecast`.
@@ -17,8 +17,6 @@ _HEADS = 3
 _DEAREST = 8.0
 # The planner's width, and the log odds that it starts with for a purchase being needed.
 _PLANNER_WIDTH, _NEEDED = 96, 1.0
-# Forecasts are shares of the uncertainty, so a case that is certain must keep a little.
-_LEAST_UNCERTAINTY, _LEAST_RISK = 1e-4, 1e-5
 _TINY = 1e-9
 
 
@@ -36,46 +34,18 @@ class Valuer(nn.Module):
         return outputs.reshape(_HEADS, self.num_modalities) - 2
 
 
-class Forecast(Node):
-    """What buying each modality would bring.
-
-    Attributes:
-        gain: [M] the information about the class, in nats, weighted by the error costs.
-        later_gain: [M] that of the follow-up purchases that it would open up.
-        later_cost: [M] their price, at the prices of training.
-    """
-
-    gain: Array
-    later_gain: Array
-    later_cost: Array
-
-
-class State(Node):
-    """A case's state: what it holds, and what is made of that."""
-
-    features: Array
-    present: Array
-    acquired: Array
-    log_probs: Array
-    forecast: Forecast
-
-
-class ValuedEnsemble(Node):
+class ValuedEnsemble(Forecaster):
     """An ensemble of E predictors, a valuer and a planner.
 
     Attributes:
         ensemble: predicts the class.
         valuer: Flax parameters.
         planner: those of a network that revises the valuer's forecast for what a round holds already.
-        target: weighted by the error costs.
-        price_unit: the mean price in training.
     """
 
     ensemble: Ensemble
     valuer: Array
     planner: Array
-    target: Target
-    price_unit: Array
     valuer_module: tuple[int, int] = static()
 
     def fresh_parameters(self, rng: np.random.Generator, num_features: int) -> tuple[Any, Any]:
@@ -110,8 +80,10 @@ class ValuedEnsemble(Node):
     def _valuer_outputs(self, *seen: Array) -> Array:
         return Valuer(*self.valuer_module).apply(self.valuer, self._valuer_inputs(*seen))
 
+    def log_probs(self, features: Array, present: Array) -> Array:
+        return self.ensemble.predict(features, present)[0]
+
     def assess(self, features: Array, present: Array, acquired: Array) -> State:
-        """The probabilities from the values held, and what each purchase would bring."""
         log_probs, hidden = self.ensemble.predict(features, present)
         outputs, uncertainty = (
             self._valuer_outputs(features, present, hidden, log_probs),
@@ -146,7 +118,6 @@ class ValuedEnsemble(Node):
         return forecast, jax.nn.log_sigmoid(shifts[3] + _NEEDED)
 
     def plan(self, state: State, pending: Array) -> tuple[Forecast, Array]:
-        """The mean forecast once the [M] `pending` results are in, and the [M] chance that each is needed."""
         return jax.tree.map(jnp.exp, self.log_plan(state, pending))
 
     def log_forecast(self, features: Array, present: Array, hidden: Array, log_probs: Array) -> Forecast:
@@ -155,14 +126,6 @@ class ValuedEnsemble(Node):
         gains = jax.nn.log_sigmoid(outputs[:2]) + jnp.log(self.uncertainty(log_probs))
         costs = jnp.minimum(outputs[2], _DEAREST) + jnp.log(self.price_unit)
         return Forecast(gain=gains[0], later_gain=gains[1], later_cost=costs)
-
-    def uncertainty(self, log_probs: Array) -> Array:
-        """The target's, kept above zero."""
-        return self.target.uncertainty(log_probs) + _LEAST_UNCERTAINTY
-
-    def risk(self, log_probs: Array) -> Array:
-        """The target's, kept above zero."""
-        return self.target.risk(log_probs) + _LEAST_RISK
 
 
 def _drawn(rng: np.random.Generator, shapes: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from dmp_jax.core.node import Array, Node, take
+from dmp_jax.tables.encoding import Encoder
 from dmp_jax.training.loop import Trainer
 from dmp_jax.training.task import Rows
 
@@ -37,6 +38,7 @@ class TrainingData:
         states: that some training rows reach.
         validation_states: likewise.
         reach: gives the states that any rows reach.
+        encoder: made the features.
         num_classes: K.
         effort: scales the length of training.
         keep_rows: whether rows may be stored in the model.
@@ -51,6 +53,7 @@ class TrainingData:
     states: States
     validation_states: States
     reach: Callable[[Rows], States]
+    encoder: Encoder
     num_classes: int
     effort: float
     keep_rows: bool

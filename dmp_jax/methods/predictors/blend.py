@@ -9,7 +9,8 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node
 from dmp_jax.inference.batch import map_rows
-from dmp_jax.methods.predictors.base import Predictor, States
+from dmp_jax.methods.predictors.base import Predictor, States, TrainingData
+from dmp_jax.training.task import Rows
 
 # The weights are pulled towards their prior, and towards each other, as strongly as so many rows would pull.
 _PRIOR_ROWS = _SMOOTHNESS_ROWS = 40
@@ -41,8 +42,8 @@ class Blend(Node):
 
         The first always stays. `others` scales the prior weights of the rest.
         """
-        rows, shared = states.each_row(), jax.device_put((tuple(predictors),))
-        each = map_rows(_each_in_batch, shared, (rows.features, states.present), np.arange(len(rows)), _CHUNK)
+        rows = states.each_row()
+        each = _each_on_host(predictors, rows, states.present)
         prior = np.array([predictor.prior_weight for predictor in predictors])
         prior[1:] *= others
         weights = rows.weights * len(states.rows) / len(rows)
@@ -53,6 +54,16 @@ class Blend(Node):
         """[K] for a case that holds `held` modalities."""
         weights = jax.vmap(jnp.interp, (None, None, 1))(held.astype(jnp.float32), self.knots, self.weights)
         return weights @ _each(self.predictors, features, present)
+
+    def log_probs(self, rows: Rows, present: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """[N, K] on the host, for one state of each row."""
+        from scipy.special import log_softmax
+
+        each = _each_on_host(self.predictors, rows, present)
+        return log_softmax(np.einsum("nj,njk->nk", _basis(held, self.knots) @ self.weights, each), axis=1)
+
+    def refit(self, data: TrainingData) -> Self:
+        return self.replace(predictors=tuple(p.refit(data) for p in self.predictors))
 
     def without_validation_rows(self) -> Self:
         return self.replace(predictors=tuple(p.without_validation_rows() for p in self.predictors))
@@ -66,7 +77,20 @@ def _each(predictors: Sequence[Predictor], features: Array, present: Array) -> A
     return jnp.log(jnp.stack([p.probs(features, present) + p.least_probability for p in predictors]))
 
 
-_each_in_batch = jax.jit(jax.vmap(_each, (None, 0, 0)))
+@jax.jit
+def _in_batch(predictor: Predictor, features: Array, present: Array) -> Array:
+    return jax.vmap(_each, (None, 0, 0))([predictor], features, present)
+
+
+def _each_on_host(predictors: Sequence[Predictor], rows: Rows, present: np.ndarray) -> np.ndarray:
+    """[N, J, K]. Each predictor is compiled by itself, so that any choice of them shares the code."""
+    per_row, every = (rows.features, present), np.arange(len(rows))
+    return np.hstack([map_rows(_in_batch, jax.device_put((p,)), per_row, every, _CHUNK) for p in predictors])
+
+
+def _basis(held: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """[S, 3] each state's share in each knot."""
+    return np.stack([np.interp(held, knots, corner) for corner in np.eye(len(knots))], axis=1)
 
 
 def _fit(
@@ -118,7 +142,7 @@ def choose_weights(
     Returns:
         The places of the predictors kept, and their [3, J] weights.
     """
-    basis = np.stack([np.interp(held, knots, corner) for corner in np.eye(len(knots))], axis=1)
+    basis = _basis(held, knots)
 
     def weigh(chosen: list[int]) -> tuple[np.ndarray, float]:
         table, log_probs = _fit(each[chosen], prior[chosen] / prior[chosen].sum(), basis, labels, weights)

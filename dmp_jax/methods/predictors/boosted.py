@@ -10,8 +10,8 @@ from dmp_jax.core.node import Array, concatenate
 from dmp_jax.methods.predictors.base import Predictor, States, TrainingData
 from dmp_jax.methods.trees import Trees, fit_boosted, with_gaps
 
-# On fewer rows they were the weakest predictor, and on more they did not help.
-_FEWEST_ROWS, _MOST_ROWS = 400, 8000
+# On fewer rows they were the weakest predictor.
+_FEWEST_ROWS = 400
 # Their fitting time grows with classes times features.
 _MOST_WORK = 1000
 # At an effort of 1. The validation rows usually stop them sooner.
@@ -34,7 +34,7 @@ class Boosted(Predictor):
     @classmethod
     def applies(cls, data: TrainingData) -> bool:
         num_rows, num_features = data.train.features.shape
-        return _FEWEST_ROWS <= num_rows < _MOST_ROWS and data.num_classes * num_features <= _MOST_WORK
+        return _FEWEST_ROWS <= num_rows and data.num_classes * num_features <= _MOST_WORK
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:
@@ -66,7 +66,7 @@ def _boost(states: States, num_classes: int, rounds: int, validation: States | N
         validation=None if validation is None else _table(validation),
         max_iter=rounds,
         learning_rate=0.1,
-        max_leaf_nodes=8,
+        max_leaf_nodes=int(np.clip(len(states.rows) // 500, 8, 48)),
         # A row stands in about ten states.
         min_samples_leaf=30,
         l2_regularization=3.0,

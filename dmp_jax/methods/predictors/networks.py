@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from dmp_jax.core.node import Array, static
 from dmp_jax.methods.predictions import Predictions
-from dmp_jax.methods.predictors.base import Predictor
+from dmp_jax.methods.predictors.base import Predictor, TrainingData
 
 # Bring log-probabilities to about the size of the other inputs, and keep a network's first corrections small.
 _NATS = 4.0
@@ -111,6 +111,10 @@ class Ensemble(Predictor):
 
     def probs(self, features: Array, present: Array) -> Array:
         return jnp.exp(self.predict(features, present)[0])
+
+    def refit(self, data: TrainingData) -> Self:
+        """Lookahead trains them further itself, with its valuer."""
+        return self
 
     def without_validation_rows(self) -> Self:
         return self if self.before_refit is None else self.replace(params=self.before_refit)
