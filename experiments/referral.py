@@ -2,7 +2,7 @@
 
     python -m experiments.referral --task=tasks/landsat.npz --error=0.05 --budget=4
 
-A task file is as in `lookahead_parts.py`.
+A task file is as in `rounds.py`.
 """
 
 import itertools

@@ -2,8 +2,8 @@
 
     python -m experiments.rounds --tasks=tasks/letter.npz,tasks/forest.npz --thyroid=tasks/thyroid.npz
 
-A task file is as in `lookahead_parts.py`. Thyroid's last four columns are its blood tests. A run that
-`--output` holds already is not repeated.
+A task file holds `x_` and `y_` for `train`, `val` and `test`, `group` and `cost`. Thyroid's last four columns
+are its blood tests. A run that `--output` holds already is not repeated.
 """
 
 import itertools
@@ -19,6 +19,7 @@ from absl import app, flags
 import dmp_jax as dmp
 from dmp_jax.functional import Method
 from dmp_jax.methods.lookahead.policy import BlendedPolicy
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 
 _TASKS = flags.DEFINE_list("tasks", [], "Task files in which every column costs 1.")
 _THYROID = flags.DEFINE_string("thyroid", None, "The thyroid task's file.")
@@ -51,8 +52,9 @@ def top_k(model: dmp.Model) -> dmp.Model:
     """Lookahead with an untrained planner, which rates each purchase as if it were the round's only one."""
     policy = model.policy
     assert isinstance(policy, BlendedPolicy)
-    networks = policy.networks.with_fresh_planner(np.random.default_rng(0), model.catalog.num_features)
-    return model.replace(policy=policy.replace(networks=networks))
+    assert isinstance(policy.forecaster, ValuedEnsemble)
+    networks = policy.forecaster.with_fresh_planner(np.random.default_rng(0), model.catalog.num_features)
+    return model.replace(policy=policy.replace(forecaster=networks))
 
 
 def measured(model: dmp.Model, task: Any, stop: dmp.Stop) -> dict[str, float]:

@@ -81,7 +81,9 @@ def grow_forest(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, num_classes: int, **settings: Any
 ) -> Forest:
     """An `ExtraTreesClassifier` as its `settings` leave it. See `fit_forest`."""
-    grown = GrownForest(features, labels, weights, num_classes, (features[:1], labels[:1], weights[:1]), **settings)
+    grown = GrownForest(
+        features, labels, weights, num_classes, (features[:1], labels[:1], weights[:1]), **settings
+    )
     return grown.pruned(1, np.arange(features.shape[1]))
 
 

@@ -13,6 +13,7 @@ import dmp_jax as dmp
 from dmp_jax.inference.batch import encode_rows
 from dmp_jax.methods.dmp.policy import DMPPolicy
 from dmp_jax.methods.lookahead.policy import BlendedPolicy, PurchasePolicy
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from experiments.timing import torch_networks
 from experiments.timing.clock import OURS, Race, race, seconds
 from experiments.timing.torch_networks import TorchDMP, TorchLookahead
@@ -41,11 +42,10 @@ def pairs(workload: Workload) -> Iterator[Pair]:
     model = workload.lookahead_model()
     policy = model.policy
     assert isinstance(policy, BlendedPolicy)
-    purchases = PurchasePolicy(
-        networks=policy.networks, training_prices=policy.training_prices, floor=policy.floor
-    )
+    assert isinstance(policy.forecaster, ValuedEnsemble)
+    purchases = PurchasePolicy.of(policy.forecaster, model.catalog).replace(floor=policy.floor)
     yield Pair(
-        "Lookahead's networks", model.replace(policy=purchases), TorchLookahead(policy.networks, MAX_STEPS)
+        "Lookahead's networks", model.replace(policy=purchases), TorchLookahead(policy.forecaster, MAX_STEPS)
     )
 
 

@@ -12,9 +12,10 @@ from dmp_jax.core.node import take
 from dmp_jax.functional import Rows, Task, prepare, train
 from dmp_jax.methods.dmp.losses import LossSettings, batch_loss
 from dmp_jax.methods.dmp.policy import DMPPolicy
+from dmp_jax.methods.lookahead.forecaster import Forecast
 from dmp_jax.methods.lookahead.learning import Examples, LossContext, joint_loss
 from dmp_jax.methods.lookahead.policy import BlendedPolicy
-from dmp_jax.methods.lookahead.valuer import Forecast
+from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from dmp_jax.training.optimizer import Loss, adamw
 from experiments.timing.clock import OURS, Race, race
 from experiments.timing.pursuit import EAGER
@@ -58,7 +59,8 @@ def _race_lookahead(workload: Workload, rows: Rows) -> Race:
     """On states with random masks and outcomes, which cost what gathered ones do."""
     policy, rng, count = workload.lookahead_model().policy, np.random.default_rng(0), len(rows)
     assert isinstance(policy, BlendedPolicy)
-    networks, outcome = policy.networks, rng.random((3, count), np.float32)
+    assert isinstance(policy.forecaster, ValuedEnsemble)
+    networks, outcome = policy.forecaster, rng.random((3, count), np.float32)
     members, classes = len(networks.ensemble.detail), networks.ensemble.shape[2]
     examples = Examples(
         features=rows.features,

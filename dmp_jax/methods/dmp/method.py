@@ -22,7 +22,9 @@ _OBJECTIVES = ("gain", "paper", "neighbours")
 # Training holds about ten float32 copies of each, 4 GB in all.
 _MAX_PARAMETERS = 10**8
 # The default length of training: so many passes over the rows, within these numbers of steps.
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 5000
+# A step takes longer on a wide table, which gets fewer: steps times features are bounded, down to so many.
+_MOST_WORK, _MOST_STEPS_IF_WIDE = 600_000, 2000
 # The most validation rows scored at a check, and at a time.
 _VALIDATION_ROWS, _VALIDATION_CHUNK = 4096, 256
 # A gain head starts by expecting softplus(-2), an eighth of the uncertainty, from any purchase.
@@ -36,12 +38,13 @@ class DMP(Method):
         objective: what the modality heads learn. "gain": how much each purchase improves the prediction;
             it buys by gain per price, and obeys `Stop.tradeoff`. "paper": the published loss, made
             bounded. "neighbours": the loss in the authors' code.
-        initial: the modality that every case starts with, by name or number. The default is the cheapest.
+        initial: the modality that every case starts with, by name or number. The default is the best
+            gain per price or, under the other objectives, the cheapest.
         confidence: a training case stops at this top probability, and adds no loss at later steps.
         penalty: the paper's λ, on the heads' weights and, in the paper's loss, on prices.
         width: the number of LSTM units.
         steps: the most optimiser steps; training stops earlier once the validation loss stops falling.
-            The default is 30 passes over the rows, but from 300 to 2,000 steps.
+            The default is 30 passes over the rows, but from 300 to 5,000 steps, or 2,000 on a wide table.
         batch_size: rows in each optimiser step.
         learning_rate: AdamW's, at its peak.
     """
@@ -92,6 +95,7 @@ class DMP(Method):
             initial=initial,
             scores_gain=self.objective == "gain",
             horizon=task.horizon,
+            chooses_first=self.objective == "gain",
         )
 
     @property
@@ -115,7 +119,8 @@ class DMP(Method):
         policy = self.init(init_key, task)
         batch_size = min(int(self.batch_size), len(task.train))
         by_rows = _EPOCHS * len(task.train) // batch_size
-        steps = int(self.steps or np.clip(by_rows, _FEWEST_STEPS, _MOST_STEPS))
+        most = np.clip(_MOST_WORK // task.catalog.num_features, _MOST_STEPS_IF_WIDE, _MOST_STEPS)
+        steps = int(self.steps or np.clip(by_rows, _FEWEST_STEPS, most))
         rows = sampled(len(task.validation), _VALIDATION_ROWS)
         # The table may be a memory map, so the device gets only the rows that neighbours are sought among.
         pool = task.train.thinned(NEIGHBOUR_POOL)

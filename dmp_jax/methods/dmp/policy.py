@@ -20,9 +20,10 @@ class DMPPolicy(Policy):
     Attributes:
         params: the Flax parameters of `Network`.
         num_classes: K.
-        initial: the modality to start with; None for the cheapest.
+        initial: the modality to start with; None leaves that to `first_scores`.
         scores_gain: whether the modality heads estimate gain, as a share of the present uncertainty.
         horizon: the most purchases that a case makes in training.
+        chooses_first: whether the first purchase is chosen as the others are. Release 0.1.0 stored None.
     """
 
     params: dict[str, Array]
@@ -30,6 +31,7 @@ class DMPPolicy(Policy):
     initial: int | None = static()
     scores_gain: bool = static()
     horizon: int = static()
+    chooses_first: bool | None = static(default=None)
 
     def apply(self, method: str, *args: Any) -> Any:
         """Calls a method of the network."""
@@ -50,7 +52,7 @@ class DMPPolicy(Policy):
         logits, scores = jnp.split(state.outputs, [self.num_classes])
         first = self.first_scores(scores, offer.prices, offer.legal)
         if self.scores_gain:
-            scores = jax.nn.softplus(scores) / jnp.maximum(offer.prices, _LEAST_PRICE)
+            scores = _rates(scores, offer.prices)
             worth = Classes().uncertainty(logits) * jnp.max(jnp.where(offer.legal, scores, 0.0))
         else:
             worth = jnp.float32(jnp.inf)
@@ -60,10 +62,16 @@ class DMPPolicy(Policy):
         return Advice(logits=logits, scores=scores, worth=worth)
 
     def first_scores(self, scores: Array, prices: Array, legal: Array) -> Array:
-        """[M] head 0's scores, left finite for the cheapest legal modalities alone."""
+        """[M] head 0's gains per price, or else its scores, left finite for the cheapest legal modalities."""
+        if self.chooses_first:
+            return jnp.where(legal, _rates(scores, prices), -jnp.inf)
         cheapest = legal & (prices <= jnp.min(jnp.where(legal, prices, jnp.max(prices))))
         # Only a gain head is trained at step 0, so only it can choose among equally cheap modalities.
         return jnp.where(cheapest, scores if self.scores_gain else 0.0, -jnp.inf)
 
     def classify(self, state: Memory, offer: Offer) -> Array:
         return state.outputs[: self.num_classes]
+
+
+def _rates(scores: Array, prices: Array) -> Array:
+    return jax.nn.softplus(scores) / jnp.maximum(prices, _LEAST_PRICE)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dmp_jax.core.node import Array, take
+from dmp_jax.methods.lookahead.panels import Level
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, roll_out
 from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
@@ -26,12 +27,16 @@ _TRUST_BESIDE_PREDICTIONS = 0.02
 
 
 def training_data(
-    key: Array, policy: PurchasePolicy, setup: RolloutSetup, task: Task, **settings: float
+    key: Array,
+    policy: PurchasePolicy,
+    setup: RolloutSetup,
+    task: Task,
+    levels: list[Level],
+    **settings: float,
 ) -> TrainingData:
-    """What the predictors learn from. `settings` are Lookahead's."""
+    """The states that rows reach, and the panels that may become openings. `settings` are Lookahead's."""
     rng, train, validation = generator(key), task.train, task.validation
-    levels = np.asarray(policy.openings.levels)
-    levels = setup.catalog.prices.budget_ticks(levels[np.isfinite(levels)][:-1])
+    panels = np.array([panel for level in levels for panel in level.panels], bool)
 
     def reach(rows: Rows, exploration: float = _OFF_PATH) -> States:
         most = min(_MOST_STATES, _MOST_STATE_CELLS // rows.features.shape[1])
@@ -41,13 +46,18 @@ def training_data(
         )
         # Many rows with a few states each teach more than a few rows with all of theirs.
         reached = found.reached & (rng.random(found.reached.shape) < 0.7 * most / found.reached.sum())
-        who, states = chosen[np.nonzero(reached)[0]], take((found.present, found.acquired), reached)
-        if len(levels):
-            budgets = rng.choice(levels, len(chosen))
-            ends = take(roll_out(rng, policy, setup, take(rows, chosen), budgets=budgets), (slice(None), -1))
-            who = np.append(who, chosen)
-            states = np.vstack([states[0], ends.present]), np.vstack([states[1], ends.acquired])
-        return States(rows=rows, who=who, present=states[0], held=states[1].sum(axis=1))
+        who, present, acquired = (
+            chosen[np.nonzero(reached)[0]],
+            found.present[reached],
+            found.acquired[reached],
+        )
+        if len(panels):
+            drawn = rng.integers(len(panels), size=len(chosen))
+            who, acquired = np.append(who, chosen), np.vstack([acquired, panels[drawn]])
+            present = np.vstack(
+                [present, (panels @ setup.catalog.reveals)[drawn] & rows.values.present[chosen]]
+            )
+        return States(rows=rows, who=who, present=present, acquired=acquired)
 
     return TrainingData(
         key=key,
@@ -74,7 +84,8 @@ def fit_classifier(data: TrainingData, policy: PurchasePolicy, setup: RolloutSet
         predictors.append(policy.forecaster.ensemble)
         is_value = np.asarray(policy.forecaster.ensemble.readable(is_value))
     predictors += [kind.fit(data) for kind in PREDICTORS if is_value.any() and kind.applies(data)]
-    trust = 1.0 if is_value.all() else _TRUST_BESIDE_PREDICTIONS
+    prior = np.array([predictor.prior_weight(data) for predictor in predictors])
+    prior[1:] *= 1.0 if is_value.all() else _TRUST_BESIDE_PREDICTIONS
     count = setup.catalog.num_modalities
     knots = np.array([1, max(2, 0.6 * setup.horizon), max(3, min(count, 2 * setup.horizon))], np.float32)
-    return Blend.fit(predictors, data.validation_states, knots, trust)
+    return Blend.fit(predictors, prior, data.validation_states, knots)

@@ -1,5 +1,6 @@
 """Forecasts without a network: a purchase is worth the variance of a logistic model that it explains."""
 
+import warnings
 from typing import Self
 
 import jax.numpy as jnp
@@ -7,9 +8,18 @@ import numpy as np
 
 from dmp_jax.core.node import Array
 from dmp_jax.methods.lookahead.forecaster import Forecast, Forecaster, State
-from dmp_jax.methods.predictors.linear import Logistic
-from dmp_jax.training.task import Task
+from dmp_jax.methods.predictors.linear import Logistic, is_suited
+from dmp_jax.training.task import Rows, Task
 
+# At 1,000 rows networks chose purchases no better, unless the classes were far from linear.
+_MOST_ROWS = 2000
+# How low a forest's Brier score must be, as a share of the logistic model's, at no rows and at the most.
+_FAR_FROM_LINEAR = (0.55, 0.9)
+# On fewer rows networks learn little, whatever there is to learn.
+_FEWEST_ROWS = 200
+_TREES = 40
+# Pending results never make a purchase quite needless.
+_LEAST_NEED = 0.1
 _TINY = 1e-9
 
 
@@ -35,9 +45,14 @@ class ClosedForm(Forecaster):
     full_prices: Array
 
     @classmethod
-    def fit(cls, task: Task) -> Self:
+    def fit(cls, task: Task) -> Self | None:
+        """None for a table on which networks would choose better."""
+        if len(task.train) >= _MOST_ROWS or not is_suited(task.train, task.num_classes):
+            return None
         catalog, count = task.catalog, task.catalog.num_modalities
         logistic = Logistic.fit(task.train, task.blank.encoder, task.num_classes)
+        if len(task.train) >= _FEWEST_ROWS and _is_far_from_linear(logistic, task.train):
+            return None
         identity, correlation = np.eye(catalog.num_features), logistic.gaussian.correlation
         components = [
             np.linalg.solve(np.linalg.cholesky(correlation[np.ix_(own, own)]), identity[own])
@@ -72,7 +87,7 @@ class ClosedForm(Forecaster):
         forecast = self._forecast(state.log_probs, self.logistic.given(known)[1], state.acquired | pending)
         # A purchase is needed as far as the pending ones are expected to leave the case in doubt.
         left = 1 - jnp.sum(state.forecast.gain * pending) / self.uncertainty(state.log_probs)
-        need = jnp.full_like(forecast.gain, jnp.maximum(left, 0.1))
+        need = jnp.full_like(forecast.gain, jnp.maximum(left, _LEAST_NEED))
         return forecast.replace(gain=forecast.gain * need, later_gain=forecast.later_gain * need), need
 
     def _forecast(self, log_probs: Array, unexplained: Array, acquired: Array) -> Forecast:
@@ -93,3 +108,21 @@ class ClosedForm(Forecaster):
             later_gain=(both - gain) * uncertainty,
             later_cost=follows @ self.own_prices,
         )
+
+
+def _is_far_from_linear(logistic: Logistic, rows: Rows) -> bool:
+    """Whether a forest, on rows that it left out, clearly beats the logistic model on rows that it knows."""
+    from scipy.special import softmax
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    forest = ExtraTreesClassifier(_TREES, max_features=0.5, bootstrap=True, oob_score=True, random_state=0)
+    # It warns of a row that every tree drew, which then counts against it.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        forest.fit(rows.features, rows.labels)
+    linear = softmax(
+        logistic.gaussian.standardised(rows.features) @ logistic.weights.T + logistic.biases, axis=1
+    )
+    truth, left_out = np.eye(linear.shape[1])[rows.labels], np.zeros_like(linear)
+    left_out[:, forest.classes_] = forest.oob_decision_function_
+    losses = [rows.weights @ np.square(probs - truth).sum(axis=1) for probs in (left_out, linear)]
+    return bool(losses[0] < losses[1] * np.interp(len(rows), (0, _MOST_ROWS), _FAR_FROM_LINEAR))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, Node, concatenate, take
+from dmp_jax.methods.lookahead.forecaster import Forecast
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, random_masks, roll_out
-from dmp_jax.methods.lookahead.forecaster import Forecast
 from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from dmp_jax.methods.predictors.base import sample
 from dmp_jax.training.loop import Trainer

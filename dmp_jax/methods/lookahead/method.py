@@ -11,11 +11,11 @@ from dmp_jax.core.target import Classes
 from dmp_jax.methods.lookahead.classifier import fit_classifier, training_data
 from dmp_jax.methods.lookahead.closed_form import ClosedForm
 from dmp_jax.methods.lookahead.forecaster import Forecaster
-from dmp_jax.methods.lookahead.panels import choose_openings, find_levels, trial_openings
+from dmp_jax.methods.lookahead.panels import choose_openings, find_levels
 from dmp_jax.methods.lookahead.planning import fit_planner
 from dmp_jax.methods.lookahead.policy import BlendedPolicy, PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, roll_out, standard_error
-from dmp_jax.methods.lookahead.sizes import Sizes, needs_networks
+from dmp_jax.methods.lookahead.sizes import Sizes
 from dmp_jax.methods.lookahead.stages import refit_networks, train_networks
 from dmp_jax.methods.predictors.base import sample
 from dmp_jax.tables.encoding import Scaling
@@ -61,26 +61,27 @@ class Lookahead(Method):
         setup = RolloutSetup(catalog=task.catalog, limits=task.limits, horizon=sizes.horizon)
         validation = sample(rng, task.validation, min(len(task.validation), _MOST_VALIDATION_ROWS))
 
-        training, levels = None, []
-        if needs_networks(task, sizes):
+        # Only the networks read other models' predictions as such.
+        closed_form = ClosedForm.fit(task) if sizes.predictions is None else None
+        if closed_form is None:
             training, params = train_networks(next(keys), task, sizes, setup, validation, self.effort)
             policy = training.with_params(params)
             levels = find_levels(rng, policy, setup, task.train.thinned(_SEARCH_ROWS))
-            policy = policy.replace(openings=trial_openings(setup, levels))
         else:
-            policy = PurchasePolicy.of(ClosedForm.fit(task), task.catalog)
+            policy, levels = PurchasePolicy.of(closed_form, task.catalog), []
         policy = _tuned(rng, policy, setup, validation)
 
-        data = training_data(next(keys), policy, setup, task, **vars(self))
+        data = training_data(next(keys), policy, setup, task, levels, **vars(self))
         blend = fit_classifier(data, policy, setup)
         policy = policy.replace(openings=choose_openings(policy, blend, setup, levels, validation))
+        blend = blend.with_panels(policy.openings.panels, task.catalog.reveals, validation)
         if self.refit:
             blend = blend.refit(data)
-        if training is not None:
+        if closed_form is None:
             policy = fit_planner(next(keys), policy, setup, task, sizes.planner_steps)
-        if training is not None and self.refit:
-            networks = refit_networks(next(keys), training, params, policy, task, sizes)
-            blend = blend.replace(predictors=(networks, *blend.predictors[1:]))
+            if self.refit:
+                networks = refit_networks(next(keys), training, params, policy, task, sizes)
+                blend = blend.replace(predictors=(networks, *blend.predictors[1:]))
         return BlendedPolicy(**vars(policy), blend=blend, refitted=np.bool_(self.refit))
 
 

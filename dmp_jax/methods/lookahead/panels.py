@@ -22,7 +22,7 @@ from dmp_jax.training.task import Rows
 # These bound the search: the modalities that it combines, the panels that it extends, and a panel's size.
 _SHORTLIST, _BEAM, _LARGEST = 14, 3, 8
 # How many panels for each budget the final classifier judges.
-_FINALISTS = 2
+_FINALISTS = 3
 # Larger budgets are not tried once buying one by one has won so many times in a row.
 _PATIENCE = 3
 # In standard errors of the paired difference: how clearly an opening must win.
@@ -46,7 +46,9 @@ def _shown(setup: RolloutSetup, rows: Rows, panel: np.ndarray) -> np.ndarray:
     return setup.catalog.reveals[panel].any(axis=0) & rows.values.present
 
 
-def find_levels(rng: np.random.Generator, policy: PurchasePolicy, setup: RolloutSetup, rows: Rows) -> list[Level]:
+def find_levels(
+    rng: np.random.Generator, policy: PurchasePolicy, setup: RolloutSetup, rows: Rows
+) -> list[Level]:
     """A beam search over the modalities that the policy buys most. The last level, with no panels, ends them."""
     book, count = setup.catalog.book, setup.catalog.num_modalities
     use = roll_out(rng, policy, setup, rows).acquired.mean(axis=(0, 1)) * ~book.free
@@ -89,12 +91,6 @@ def _front(entries: list[tuple[int, float, np.ndarray]], most: int) -> list[tupl
     return [front[place] for place in sorted(np.argsort(drops)[-most:])]
 
 
-def trial_openings(setup: RolloutSetup, levels: list[Level], place: int = 0) -> Openings:
-    """Every level opens with its panel at this place, so that predictors can learn those states."""
-    panels = [level.panels[place % len(level.panels)] for level in levels[:-1]]
-    return Openings.of(setup.catalog.book, [level.ticks for level in levels], panels)
-
-
 @dataclasses.dataclass(frozen=True)
 class _Judge:
     """Scores openings by the final classifier, on rows that it has not learned from."""
@@ -109,7 +105,7 @@ class _Judge:
         policy = self.policy.replace(openings=Openings.of(self.setup.catalog.book, [0], [opening]))
         found = roll_out(np.random.default_rng(0), policy, self.setup, self.rows, budgets=budgets)
         last = take(found, (slice(None), -1))
-        return brier(self.blend.log_probs(self.rows, last.present, last.acquired.sum(axis=1)), self.rows)
+        return brier(self.blend.log_probs(self.rows, last.present, last.acquired), self.rows)
 
 
 def choose_openings(
@@ -126,6 +122,5 @@ def choose_openings(
         plain = judge.losses(nothing, budgets)
         gains = np.array([plain - judge.losses(panel, budgets) for panel in candidates])
         sure = gains.mean(axis=1) - _MARGIN * gains.std(axis=1) / len(validation) ** 0.5
-        print(level.ticks, [np.flatnonzero(c).tolist() for c in candidates], plain.mean().round(4), gains.mean(1).round(4), sure.round(4))  # DEBUG
         chosen.append(candidates[sure.argmax()] if sure.max() > 0 else nothing)
     return Openings.of(setup.catalog.book, [level.ticks for level in levels], chosen)

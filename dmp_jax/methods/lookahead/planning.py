@@ -8,10 +8,10 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node, take
 from dmp_jax.inference.batch import map_rows
+from dmp_jax.methods.lookahead.forecaster import Forecast, State
 from dmp_jax.methods.lookahead.learning import MAX_CELLS, deviance
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, random_masks, roll_out
-from dmp_jax.methods.lookahead.forecaster import Forecast, State
 from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from dmp_jax.methods.predictors.base import sample
 from dmp_jax.training.optimizer import adamw

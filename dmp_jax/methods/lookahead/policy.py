@@ -9,9 +9,9 @@ import numpy as np
 from dmp_jax.core.catalog import Catalog
 from dmp_jax.core.node import Array, only_if
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
-from dmp_jax.methods.lookahead.rounds import can_join, exchanged, should_wait
 from dmp_jax.methods.lookahead.forecaster import Forecast, Forecaster, State
 from dmp_jax.methods.lookahead.openings import Openings
+from dmp_jax.methods.lookahead.rounds import can_join, exchanged, should_wait
 from dmp_jax.methods.predictors.blend import Blend
 
 # These find the rate at which the money runs out to within 5%.
@@ -134,7 +134,7 @@ class BlendedPolicy(PurchasePolicy):
         return super().advise(state, offer).replace(logits=None)
 
     def classify(self, state: State, offer: Offer) -> Array:
-        return self.blend.logits(state.features, state.present, state.acquired.sum())
+        return self.blend.logits(state.features, state.present, state.acquired)
 
     def without_validation_rows(self) -> Self:
         if not self.refitted:

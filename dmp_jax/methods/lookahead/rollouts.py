@@ -13,8 +13,8 @@ from dmp_jax.core.node import Array, Node, static
 from dmp_jax.core.policy import Advice, Offer
 from dmp_jax.core.stop import Limits
 from dmp_jax.inference.batch import map_rows
-from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.forecaster import Forecast, State
+from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.training.task import Rows
 
 _CHUNK = 256
@@ -142,7 +142,8 @@ def _roll_out(
 
 # Full optimisation doubles the time to compile a rollout, a quarter of a small fit, and gains little.
 _roll_out_chunk = jax.jit(
-    jax.vmap(_roll_out, (None, None, None, 0, 0, 0, 0)), compiler_options={"xla_backend_optimization_level": 1}
+    jax.vmap(_roll_out, (None, None, None, 0, 0, 0, 0)),
+    compiler_options={"xla_backend_optimization_level": 1},
 )
 
 
@@ -187,7 +188,9 @@ def roll_out(
         "budget": np.full(len(rows), setup.limits.budget if budgets is None else budgets, np.int32),
     }
     shared = jax.device_put((policy, setup, np.float32(exploration)))
-    return map_rows(_roll_out_chunk, shared, (rows.values, known, seeds, own_limits), np.arange(len(rows)), _CHUNK)
+    return map_rows(
+        _roll_out_chunk, shared, (rows.values, known, seeds, own_limits), np.arange(len(rows)), _CHUNK
+    )
 
 
 def brier(log_probs: np.ndarray, rows: Rows) -> np.ndarray:

@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 
 from dmp_jax.methods.predictions import Predictions, find_predictions
-from dmp_jax.methods.predictors.linear import is_affordable
 from dmp_jax.training.task import Task
 
 # Training time grows with it, and random starts cover deeper states.
@@ -93,7 +92,8 @@ class Sizes:
         inputs = 2 * num_features + edges[:, 1:].size
         outputs = 3 * task.catalog.num_modalities
         work = members * width * (inputs + 2 * width) + valuer_width * (2 * num_features + width + outputs)
-        steps = min(steps, _WORK / (work * batch_size))
+        # Few classes are learned sooner, and trees then share the work.
+        steps = min(steps * min(0.9, 0.45 + 0.1 * task.num_classes), _WORK / (work * batch_size))
         return cls(
             styles=styles,
             members=members,
@@ -119,12 +119,6 @@ class Sizes:
         return dataclasses.replace(
             self, members=3, width=96, weight_decay=0.15, expanded=self.expanded[:0], edges=self.edges[:0]
         )
-
-
-def needs_networks(task: Task, sizes: Sizes) -> bool:
-    """Whether networks choose the purchases, and not the closed form."""
-    import os
-    return len(task.train) >= int(os.environ.get("NET", 1000)) or sizes.predictions is not None or not is_affordable(task.train, task.num_classes)
 
 
 def _pieces(task: Task, predictions: Predictions | None) -> tuple[np.ndarray, np.ndarray]:

@@ -33,9 +33,7 @@ def train_networks(
     training, params = _set_up(next(keys), task, sizes, setup, sizes.styles, sizes.trial_width)
     with ThreadPoolExecutor(1) as pool:
         # A throwaway rollout compiles while the first rounds train, which need none.
-        pool.submit(
-            roll_out, generator(key), training.with_params(params), setup, take(validation, slice(1))
-        )
+        pool.submit(roll_out, generator(key), training.with_params(params), setup, take(validation, slice(1)))
         params = training.train(
             "Settings",
             next(keys),
@@ -129,9 +127,7 @@ def _best_styles(
     assert isinstance(policy.forecaster, ValuedEnsemble)
     rollouts, ensemble = roll_out(rng, policy, setup, validation), policy.forecaster.ensemble
     per_row = validation.features, rollouts.present
-    log_probs = map_rows(
-        _each_log_probs, (ensemble,), per_row, np.arange(len(validation)), 256
-    )
+    log_probs = map_rows(_each_log_probs, (ensemble,), per_row, np.arange(len(validation)), 256)
     scores = rollouts.average(brier(log_probs, validation))
     scores += np.array([style.risk for style in sizes.styles]) / len(validation)
     ranked = np.argsort(scores.mean(axis=0), kind="stable")

@@ -11,15 +11,18 @@ from dmp_jax.tables.encoding import Encoder
 from dmp_jax.training.loop import Trainer
 from dmp_jax.training.task import Rows
 
+# On about so many rows, simple and flexible predictors did equally well.
+_EVEN_ROWS = 1500
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class States:
-    """S states: state s is the row `who[s]` holding `present[s]`, which is `held[s]` modalities."""
+    """S states: state s is the row `who[s]` with the modalities `acquired[s]` and the values `present[s]`."""
 
     rows: Rows
     who: np.ndarray
     present: np.ndarray
-    held: np.ndarray
+    acquired: np.ndarray
 
     def each_row(self) -> Rows:
         """The [S] rows behind the states."""
@@ -60,17 +63,25 @@ class TrainingData:
     refit: bool
     trainer: Trainer
 
+    @property
+    def plenty(self) -> float:
+        """Rises from 0 to 1 with the rows. Simple predictors are trusted as it falls, flexible ones as it rises."""
+        return len(self.train) / (len(self.train) + _EVEN_ROWS)
+
 
 class Predictor(Node):
     """Class probabilities from any subset of a row.
 
     Attributes:
         least_probability: is added to its probabilities, so that one wrong certainty cannot rule a blend.
-        prior_weight: its share of a blend before any validation row is seen.
     """
 
     least_probability: ClassVar[float] = 1e-5
-    prior_weight: ClassVar[float] = 1.0
+
+    @classmethod
+    def prior_weight(cls, data: TrainingData) -> float:
+        """Its share of a blend before any validation row is seen."""
+        return 1.0
 
     @classmethod
     def applies(cls, data: TrainingData) -> bool:

@@ -28,39 +28,58 @@ class Blend(Node):
         predictors: those that helped on the validation rows.
         knots: [3] numbers of modalities held.
         weights: [3, J] each predictor's weight at each knot.
+        panels: [P, M] sets of modalities that have weights of their own. An empty one is padding.
+        panel_weights: [P, J].
     """
 
     predictors: tuple[Predictor, ...]
     knots: Array
     weights: Array
+    panels: Array
+    panel_weights: Array
 
     @classmethod
     def fit(
-        cls, predictors: Sequence[Predictor], states: States, knots: np.ndarray, others: float = 1.0
+        cls, predictors: Sequence[Predictor], prior: np.ndarray, states: States, knots: np.ndarray
     ) -> Self:
-        """Weighs the predictors on states of rows that none has learned from.
-
-        The first always stays. `others` scales the prior weights of the rest.
-        """
-        rows = states.each_row()
+        """Weighs the predictors on states of rows that none has learned from. The first always stays."""
+        rows, held = states.each_row(), states.acquired.sum(axis=1)
         each = _each_on_host(predictors, rows, states.present)
-        prior = np.array([predictor.prior_weight for predictor in predictors])
-        prior[1:] *= others
         weights = rows.weights * len(states.rows) / len(rows)
-        kept, table = choose_weights(each.swapaxes(0, 1), prior, states.held, knots, rows.labels, weights)
-        return cls(predictors=tuple(predictors[j] for j in kept), knots=knots, weights=table)
+        kept, table = choose_weights(each.swapaxes(0, 1), prior, held, knots, rows.labels, weights)
+        return cls(
+            predictors=tuple(predictors[j] for j in kept),
+            knots=knots,
+            weights=table,
+            panels=np.zeros_like(states.acquired[:1]),
+            panel_weights=table[:1],
+        )
 
-    def logits(self, features: Array, present: Array, held: Array) -> Array:
-        """[K] for a case that holds `held` modalities."""
-        weights = jax.vmap(jnp.interp, (None, None, 1))(held.astype(jnp.float32), self.knots, self.weights)
+    def with_panels(self, panels: np.ndarray, reveals: np.ndarray, rows: Rows) -> Self:
+        """Weighs the predictors afresh for the cases that hold just one of these [P, M] panels."""
+        table = _basis(panels.sum(axis=1), self.knots) @ self.weights
+        for place in np.flatnonzero(panels.any(axis=1)):
+            present = reveals[panels[place]].any(axis=0) & rows.values.present
+            each = _each_on_host(self.predictors, rows, present).swapaxes(0, 1)
+            table[place] = _fit(each, table[place], np.ones((len(rows), 1)), rows.labels, rows.weights)[0][0]
+        return self.replace(panels=panels, panel_weights=table.astype(np.float32))
+
+    def logits(self, features: Array, present: Array, acquired: Array) -> Array:
+        """[K] for a case that holds these [M] modalities."""
+        held = acquired.sum().astype(jnp.float32)
+        weights = jax.vmap(jnp.interp, (None, None, 1))(held, self.knots, self.weights)
+        matches = jnp.all(self.panels == acquired, axis=1) & jnp.any(self.panels, axis=1)
+        weights = jnp.where(matches.any(), jnp.asarray(self.panel_weights)[matches.argmax()], weights)
         return weights @ _each(self.predictors, features, present)
 
-    def log_probs(self, rows: Rows, present: np.ndarray, held: np.ndarray) -> np.ndarray:
-        """[N, K] on the host, for one state of each row."""
+    def log_probs(self, rows: Rows, present: np.ndarray, acquired: np.ndarray) -> np.ndarray:
+        """[N, K] on the host, for one state of each row, with no regard to `panels`."""
         from scipy.special import log_softmax
 
-        each = _each_on_host(self.predictors, rows, present)
-        return log_softmax(np.einsum("nj,njk->nk", _basis(held, self.knots) @ self.weights, each), axis=1)
+        weights = _basis(acquired.sum(axis=1), self.knots) @ self.weights
+        return log_softmax(
+            np.einsum("nj,njk->nk", weights, _each_on_host(self.predictors, rows, present)), axis=1
+        )
 
     def refit(self, data: TrainingData) -> Self:
         return self.replace(predictors=tuple(p.refit(data) for p in self.predictors))
@@ -96,7 +115,7 @@ def _basis(held: np.ndarray, knots: np.ndarray) -> np.ndarray:
 def _fit(
     each: np.ndarray, prior: np.ndarray, basis: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns [3, J] weights, and each state's [S, K] log-probabilities under them."""
+    """Returns a row of J weights for each column of `basis`, and the [S, K] log-probabilities."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 

@@ -12,8 +12,8 @@ from dmp_jax.methods.trees import Trees, fit_boosted, with_gaps
 
 # On fewer rows they were the weakest predictor.
 _FEWEST_ROWS = 400
-# Their fitting time grows with classes times features.
-_MOST_WORK = 1000
+# Their fitting time grows with the trees in a round, times states, times features.
+_MOST_WORK = 8_000_000
 # At an effort of 1. The validation rows usually stop them sooner.
 _MOST_ROUNDS = 200
 
@@ -29,12 +29,14 @@ class Boosted(Predictor):
     trees: Trees
     ensemble: Array
 
-    prior_weight = 0.5
+    @classmethod
+    def prior_weight(cls, data: TrainingData) -> float:
+        return 1.5 * data.plenty
 
     @classmethod
     def applies(cls, data: TrainingData) -> bool:
-        num_rows, num_features = data.train.features.shape
-        return _FEWEST_ROWS <= num_rows and data.num_classes * num_features <= _MOST_WORK
+        trees = 1 if data.num_classes == 2 else data.num_classes
+        return len(data.train) >= _FEWEST_ROWS and trees * data.states.present.size <= _MOST_WORK
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:

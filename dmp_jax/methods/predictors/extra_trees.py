@@ -8,11 +8,9 @@ import numpy as np
 from dmp_jax.core.node import Array, concatenate
 from dmp_jax.methods.forest import Forest, grow_forest
 from dmp_jax.methods.predictors.base import Predictor, TrainingData
-from dmp_jax.methods.predictors.linear import Gaussian, is_affordable
+from dmp_jax.methods.predictors.linear import Gaussian, is_suited
 from dmp_jax.training.task import Rows
 
-# On more rows boosted trees do better.
-_MOST_ROWS = 10_000
 # At an effort of 1.
 _TREES = 100
 # A leaf holds at least this many rows, and on a larger table enough to bound the model's size.
@@ -36,8 +34,12 @@ class ExtraTrees(Predictor):
     least_probability = 1e-2
 
     @classmethod
+    def prior_weight(cls, data: TrainingData) -> float:
+        return 2 * (1 - data.plenty)
+
+    @classmethod
     def applies(cls, data: TrainingData) -> bool:
-        return len(data.train) <= _MOST_ROWS and is_affordable(data.train, data.num_classes)
+        return is_suited(data.train, data.num_classes)
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:

@@ -14,8 +14,8 @@ from dmp_jax.methods.predictors.base import Predictor, TrainingData
 from dmp_jax.tables.encoding import Encoder
 from dmp_jax.training.task import Rows
 
-# A fit costs rows times classes times features, and an answer classes times features squared.
-_MOST_FIT_WORK, _MOST_ANSWER_WORK = 3_000_000, 200_000
+# On more rows the other predictors are better. An answer costs classes times features squared.
+_MOST_ROWS, _MOST_WORK = 5000, 200_000
 # Enough for conjugate gradients on a shrunken correlation.
 _ITERATIONS = 20
 # How often the columns' prior variances are estimated, and the variance that they start from.
@@ -173,11 +173,9 @@ def _most_probable(
     return found * spread, softmax(design @ found, axis=1)
 
 
-def is_affordable(rows: Rows, num_classes: int) -> bool:
-    """Whether a `Logistic` is quick on a table of this shape."""
-    num_rows, num_features = rows.features.shape
-    work = num_classes * num_features
-    return work * num_rows <= _MOST_FIT_WORK and work * num_features <= _MOST_ANSWER_WORK
+def is_suited(rows: Rows, num_classes: int) -> bool:
+    """Whether a `Logistic` is useful and quick on a table of this shape."""
+    return len(rows) < _MOST_ROWS and num_classes * rows.features.shape[1] ** 2 <= _MOST_WORK
 
 
 class Linear(Predictor):
@@ -189,8 +187,12 @@ class Linear(Predictor):
     least_probability = 1e-3
 
     @classmethod
+    def prior_weight(cls, data: TrainingData) -> float:
+        return 2 * (1 - data.plenty)
+
+    @classmethod
     def applies(cls, data: TrainingData) -> bool:
-        return is_affordable(data.train, data.num_classes)
+        return is_suited(data.train, data.num_classes)
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:

@@ -59,7 +59,10 @@ class Neighbours(Predictor):
 
     # A share of zero only means that no row was near.
     least_probability = 1e-3
-    prior_weight = 0.5
+
+    @classmethod
+    def prior_weight(cls, data: TrainingData) -> float:
+        return 0.7 * data.plenty
 
     @classmethod
     def applies(cls, data: TrainingData) -> bool:
