@@ -22,7 +22,9 @@ from dmp_jax.methods.lookahead.policy import BlendedPolicy
 from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
 from dmp_jax.methods.lookup import method_from_text
 
-_BUDGETS = dict.fromkeys(("letter", "landsat", "miniboone", "forest_binary"), (2, 4, 6, 8, 10))
+_BUDGETS: dict[str, tuple[int, ...]] = dict.fromkeys(
+    ("letter", "landsat", "miniboone", "forest_binary"), (2, 4, 6, 8, 10)
+)
 _BUDGETS["cube_nm"] = (3, 5, 7, 10)
 _TASKS = flags.DEFINE_list("tasks", list(_BUDGETS), "Which tasks to run.")
 _METHODS = flags.DEFINE_list("methods", ["lookahead", "fixed_order"], "As `dmp fit --method` takes them.")

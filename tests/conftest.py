@@ -1,7 +1,9 @@
 """Most of the suite's time is compilation, so it compiles lightly, and nothing twice."""
 
+import contextlib
 import os
 import shutil
+from unittest import mock
 
 import jax
 import pytest
@@ -38,6 +40,14 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(scope="module", params=["closed form", pytest.param("networks", marks=pytest.mark.slow)])
+def forecaster(request):
+    """A context in which Lookahead fits a small linear table this way."""
+    if request.param == "closed form":
+        return contextlib.nullcontext()
+    return mock.patch("dmp_jax.methods.lookahead.closed_form.ClosedForm.fit", return_value=None)
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,15 @@ def test_each_case_buys_the_modality_that_holds_its_label(model):
     assert error(trace) < 0.04
 
 
+def test_it_passes_over_a_cheapest_modality_that_says_nothing():
+    def plain(rows, seed):
+        x = switched(rows, seed)[0]
+        return x, (x[:, 1] > 0).astype(int)
+
+    model = quick_fit(*plain(2000, 0), PRICES, method=METHOD, validation=plain(500, 1))
+    assert np.all(dmp.pursue(model, X).order[:, 0] == 1)
+
+
 def test_worth_is_the_gain_in_nats_per_unit_of_price(model):
     # After the switch, the right column is worth nearly ln 2 = 0.69 nats, at a price of 2.
     def second_purchases(tradeoff):

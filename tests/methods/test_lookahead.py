@@ -6,14 +6,12 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import multivariate_normal
 
 import dmp_jax as dmp
 from dmp_jax.core.node import take
 from dmp_jax.functional import prepare
 from dmp_jax.methods.lookahead.policy import first_of_basket
 from dmp_jax.methods.predictors.blend import choose_weights
-from dmp_jax.methods.predictors.linear import GaussianClasses
 from dmp_jax.methods.predictors.neighbours import Metric, Neighbours, learn_metric
 from dmp_jax.stopping.trial import Trial
 from dmp_jax.training.loop import Trainer
@@ -82,8 +80,9 @@ def twins(seed):
 
 
 @pytest.fixture(scope="module")
-def twin_model():
-    return fitted(twins, costs=(5, 1, 1, 100))
+def twin_model(forecaster):
+    with forecaster:
+        return fitted(twins, costs=(5, 1, 1, 100))
 
 
 def test_dear_noise_is_never_bought(twin_model):
@@ -120,12 +119,13 @@ def visit(seed):
     return x + np.outer(y, [1.3, 1.3, 1.3, 1.5]), y
 
 
-@pytest.mark.slow
-def test_a_fee_that_opens_several_readings_is_valued_as_a_bundle():
+def test_a_fee_that_opens_several_readings_is_valued_as_a_bundle(forecaster):
     readings = [{"name": f"reading {j}", "cost": 0.1, "columns": [j], "requires": "visit"} for j in range(3)]
     rows = [*readings, {"name": "scan", "cost": 10, "columns": [3]}, {"name": "visit", "cost": 9.7}]
     x, y = visit(2)
-    trace = dmp.pursue(fitted(visit, modalities=dmp.Modalities.from_rows(rows)), x, dmp.Stop(budget=10))
+    with forecaster:
+        model = fitted(visit, modalities=dmp.Modalities.from_rows(rows))
+    trace = dmp.pursue(model, x, dmp.Stop(budget=10))
     assert not trace.acquired[:, 3].any()
     assert error(trace, y) < 0.16  # Bayes: .130 for the readings, .227 for the scan.
 
@@ -247,15 +247,3 @@ def test_the_blend_recovers_known_weights_and_drops_a_useless_predictor():
     kept, weights = choose_weights(each, np.ones(3), held, np.float32([1, 5, 9]), labels, np.ones(8000))
     assert kept == [0, 2]
     np.testing.assert_allclose(weights, [[0.9, 0.3]] * 3, atol=0.08)
-
-
-def test_the_discriminant_on_a_subset_is_the_gaussian_of_that_subset():
-    x, y = blobs(400)
-    rows = prepare(0, x @ np.random.default_rng(0).normal(size=(6, 6)), y).train
-    linear, present = GaussianClasses.fit(rows, 3), np.array([1, 0, 1, 1, 0, 1], bool)
-    case = ((rows.features[0] - linear.centre) / linear.scale)[present]
-    covariance = linear.correlation[np.ix_(present, present)]
-    densities = [multivariate_normal(mean[present], covariance).logpdf(case) for mean in linear.means]
-    expected = softmax(linear.log_prior + densities)
-    np.testing.assert_allclose(softmax(linear.logits(rows.features[0], present)), expected, atol=1e-4)
-    np.testing.assert_allclose(linear.logits(rows.features[0], np.zeros(6, bool)), linear.log_prior)

@@ -21,9 +21,10 @@ def twins(seed, rows=1500):
 
 
 @pytest.fixture(scope="module")
-def model():
+def model(forecaster):
     method = dmp.Lookahead(effort=0.3, keep_rows=False)
-    return quick_fit(*twins(0), method=method, validation=twins(1))
+    with forecaster:
+        return quick_fit(*twins(0), method=method, validation=twins(1))
 
 
 def test_one_round_leaves_out_the_twin(model):

@@ -88,7 +88,8 @@ def test_an_interrupted_fit_repeats_no_work_and_gives_the_same_model(tmp_path, f
 @pytest.mark.parametrize(
     ("method", "fail_at"), [(dmp.DMP(width=8, steps=30), 2), (dmp.Lookahead(effort=0.01), 4)]
 )
-def test_so_do_the_built_in_methods(tmp_path, method, fail_at):
+def test_so_do_the_built_in_methods(tmp_path, monkeypatch, method, fail_at):
+    monkeypatch.setattr("dmp_jax.methods.lookahead.closed_form.ClosedForm.fit", lambda task: None)
     assert_resumes(method, tmp_path, fail_at)
 
 

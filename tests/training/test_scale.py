@@ -161,7 +161,8 @@ def test_the_training_step_lowers_for_cuda_and_tpu(method, monkeypatch):
 
     steps = loop._train_steps
     monkeypatch.setattr(loop, "_train_steps", catch)
-    monkeypatch.setattr("dmp_jax.methods.lookahead.method.roll_out", lambda *arguments: None)
+    monkeypatch.setattr("dmp_jax.methods.lookahead.stages.roll_out", lambda *arguments: None)
+    monkeypatch.setattr("dmp_jax.methods.lookahead.closed_form.ClosedForm.fit", lambda task: None)
     with pytest.raises(CaughtError) as caught:
         quick_fit(X, Y, method=method)
     fixed, traced = caught.value.args[:3], caught.value.args[3:]

@@ -2,9 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, sampled, take
@@ -38,8 +40,8 @@ class DMP(Method):
         objective: what the modality heads learn. "gain": how much each purchase improves the prediction;
             it buys by gain per price, and obeys `Stop.tradeoff`. "paper": the published loss, made
             bounded. "neighbours": the loss in the authors' code.
-        initial: the modality that every case starts with, by name or number. The default is the best
-            gain per price or, under the other objectives, the cheapest.
+        initial: the modality that every case starts with, by name or number. The default is the cheapest
+            or, under "gain", the best gain per price if that does better on the validation rows.
         confidence: a training case stops at this top probability, and adds no loss at later steps.
         penalty: the paper's λ, on the heads' weights and, in the paper's loss, on prices.
         width: the number of LSTM units.
@@ -126,13 +128,11 @@ class DMP(Method):
         pool = task.train.thinned(NEIGHBOUR_POOL)
         context = jax.device_put(task.replace(train=pool, validation=take(task.validation, slice(1))))
 
-        def validate(policy: DMPPolicy, check: int) -> float:
+        def mean_of(losses: Callable[..., Array], policy: DMPPolicy) -> float:
             size = min(_VALIDATION_CHUNK, batch_size)
-            return float(
-                map_rows(_validation_losses, (policy, context), (task.validation,), rows, size).mean()
-            )
+            return float(map_rows(losses, (policy, context), (task.validation,), rows, size).mean())
 
-        return task.trainer.train(
+        policy = task.trainer.train(
             "DMP",
             train_key,
             training_loss,
@@ -142,8 +142,13 @@ class DMP(Method):
             steps=steps,
             batch_size=batch_size,
             context=(context, self._loss_settings(task)),
-            validate=validate,
+            validate=lambda policy, check: mean_of(_validation_losses, policy),
         )
+        if not policy.chooses_first or policy.initial is not None or not np.ptp(task.full_prices):
+            return policy
+        # A cheap modality that says nothing by itself may still say what to buy next.
+        starts = policy, policy.replace(chooses_first=False)
+        return min(starts, key=functools.partial(mean_of, _losses_over_budgets))
 
 
 def _check_size(network: Network) -> None:
@@ -180,3 +185,13 @@ def _validation_losses(policy: DMPPolicy, task: Task, rows: Rows) -> Array:
     """[B] the weighted cross-entropy, averaged over every length at which the case could be cut short."""
     logits = roll_out(policy, task, task.limits, rows.values).outputs[..., : policy.num_classes]
     return rows.weights * task.target.loss(logits, rows.labels).mean(axis=0)
+
+
+@jax.jit
+def _losses_over_budgets(policy: DMPPolicy, task: Task, rows: Rows) -> Array:
+    """[B] the area under the weighted cross-entropy, from spending nothing to the whole price list."""
+    rollouts, prices = roll_out(policy, task, task.limits, rows.values), task.catalog.prices
+    paid = jnp.sum(rollouts.prices[:-1] * jax.nn.one_hot(rollouts.order, task.catalog.num_modalities), axis=2)
+    spans = jnp.vstack([paid, prices.money(prices.ticks.sum()) - paid.sum(axis=0)])
+    losses = task.target.loss(rollouts.outputs[..., : policy.num_classes], rows.labels)
+    return rows.weights * jnp.sum(spans * losses, axis=0)

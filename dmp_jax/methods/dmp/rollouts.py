@@ -17,6 +17,8 @@ _DECLINED_SHARE = 0.1
 _KNOWN_SHARE = 0.1
 # The chance of a random purchase at each step. Gain can be measured only for what the class heads can read.
 _EXPLORATION = 0.15
+# The share of training cases that start with the cheapest modality, so that both starts are learned.
+_CHEAPEST_SHARE = 0.3
 
 
 class Perturbations(Node):
@@ -101,10 +103,17 @@ def draw_perturbations(key: Array, policy: DMPPolicy, task: Task, num_rows: int)
     whole_modalities = chosen.astype(jnp.float32) @ jnp.asarray(catalog.reveals, jnp.float32) > 0
     known = jnp.where(coin < 0.5, whole_modalities, (by_column < share)[:, encoder.source])
     exploring = policy.scores_gain & (by_step < _EXPLORATION)
+    forced = jnp.where(exploring, (by_step / _EXPLORATION * count).astype(jnp.int32), -1)
+    if policy.chooses_first and policy.initial is None:
+        cheapest = _usual_initial(policy.replace(chooses_first=False), catalog)
+        ordinary = (kind >= _DECLINED_SHARE) & (kind <= 1 - _KNOWN_SHARE) & ~exploring[:, :1]
+        forced = forced.at[:, :1].set(
+            jnp.where(ordinary & (share < _CHEAPEST_SHARE), cheapest, forced[:, :1])
+        )
     return Perturbations(
         declined=(kind < _DECLINED_SHARE) & (initial | (chosen & (coin < 0.5))),
         known=(kind > 1 - _KNOWN_SHARE) & known,
-        forced=jnp.where(exploring, (by_step / _EXPLORATION * count).astype(jnp.int32), -1),
+        forced=forced,
     )
 
 

@@ -59,7 +59,7 @@ class ClosedForm(Forecaster):
             for own in catalog.reveals
         ]
         paid = catalog.book.requirements & (catalog.prices.ticks > 0)
-        required = paid & ~np.eye(*paid.shape, dtype=bool)
+        required = paid & ~np.eye(count, catalog.book.num_items, dtype=bool)
         return cls(
             target=task.target.weighted_for(task.train.labels, task.train.weights),
             price_unit=np.float32(task.full_prices.mean() or 1),

@@ -5,6 +5,7 @@ know what the other predictors can read. So the candidates are judged by the fin
 """
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -49,7 +50,7 @@ def _shown(setup: RolloutSetup, rows: Rows, panel: np.ndarray) -> np.ndarray:
 def find_levels(
     rng: np.random.Generator, policy: PurchasePolicy, setup: RolloutSetup, rows: Rows
 ) -> list[Level]:
-    """A beam search over the modalities that the policy buys most. The last level, with no panels, ends them."""
+    """A beam search over the modalities that the policy buys most. A level with no panels ends the list."""
     book, count = setup.catalog.book, setup.catalog.num_modalities
     use = roll_out(rng, policy, setup, rows).acquired.mean(axis=(0, 1)) * ~book.free
     shortlist, shared = np.argsort(-use, kind="stable")[:_SHORTLIST], jax.device_put((policy.forecaster,))
@@ -114,7 +115,7 @@ def choose_openings(
     """For each level: nothing, one of its panels, or the opening of the level before and then free choice."""
     judge, nothing = _Judge(policy, blend, setup, validation), np.zeros(setup.catalog.num_modalities, bool)
     chosen: list[np.ndarray] = []
-    for level, following in zip(levels, levels[1:], strict=False):
+    for level, following in itertools.pairwise(levels):
         if len(chosen) >= _PATIENCE and not np.any(chosen[-_PATIENCE:]):
             break
         budgets = np.linspace(level.ticks, following.ticks - 1, len(validation)).round()

@@ -113,7 +113,7 @@ class PurchasePolicy(Policy):
 
     def tradeoffs(self) -> np.ndarray:
         least = 10.0 ** np.floor(np.log10(1e-7 / float(self.forecaster.price_unit)))
-        # At equal prices and with no opening, the order for a tradeoff of 0 is the same, and need not be tried.
+        # At equal prices and with no opening, a tradeoff of 0 gives the same order, and need not be tried.
         equal = np.all(np.asarray(self.training_prices) == np.asarray(self.forecaster.price_unit))
         return np.array([least] if equal and not np.any(self.openings.panels) else [0.0, least])
 

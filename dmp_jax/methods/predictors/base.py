@@ -65,7 +65,7 @@ class TrainingData:
 
     @property
     def plenty(self) -> float:
-        """Rises from 0 to 1 with the rows. Simple predictors are trusted as it falls, flexible ones as it rises."""
+        """Rises from 0 to 1 with the rows, and shifts the prior from simple predictors to flexible ones."""
         return len(self.train) / (len(self.train) + _EVEN_ROWS)
 
 

@@ -1,0 +1,106 @@
+"""Lookahead's closed form, against linear algebra, scikit-learn and sampling."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
+
+import dmp_jax as dmp
+from dmp_jax.functional import prepare
+from dmp_jax.methods.forest import grow_forest
+from dmp_jax.methods.lookahead.closed_form import ClosedForm
+from dmp_jax.methods.predictors.linear import Logistic
+
+SLOPES = np.array([0.8, -0.5, 0.3, 0, 0, 0])
+
+
+def table(seed, rows=1500):
+    """Correlated columns, and a logistic label that reads the first three."""
+    rng = np.random.default_rng(seed)
+    x = rng.multivariate_normal(np.zeros(6), 0.5 ** np.abs(np.subtract.outer(range(6), range(6))), rows)
+    return x, (rng.logistic(size=rows) < x @ SLOPES).astype(int)
+
+
+def task_of(x, y, modalities=None, **options):
+    return prepare(0, x, y, modalities, validation=(x[:20], y[:20]), **options)
+
+
+@pytest.fixture(scope="module")
+def task():
+    return task_of(*table(0))
+
+
+@pytest.fixture(scope="module")
+def closed_form(task):
+    return ClosedForm.fit(task)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_is_not_bought_is_filled_with_its_conditional_mean(task, closed_form, seed):
+    gaussian, row = closed_form.logistic.gaussian, task.train.features[seed]
+    held = np.random.default_rng(seed).random(6) < 0.5
+    covariance = gaussian.correlation * np.outer(gaussian.scale, gaussian.scale)
+    solved = np.linalg.solve(covariance[np.ix_(held, held)], (row - gaussian.centre)[held])
+    filled = jax.jit(type(gaussian).filled)(gaussian, np.where(held, row, 99), held)
+    np.testing.assert_allclose(filled, gaussian.centre + covariance[:, held] @ solved, atol=1e-4)
+
+
+@pytest.mark.parametrize("columns", [[0], [1, 2], [3, 5], [0, 1, 2, 3, 4, 5]])
+def test_it_agrees_with_a_logistic_model_fitted_on_just_those_columns(task, closed_form, columns):
+    x, y = task.train.features, task.train.labels
+    held = np.isin(range(6), columns)
+    ours = np.exp(jax.jit(jax.vmap(ClosedForm.log_probs, (None, 0, None)))(closed_form, x, held))
+    theirs = LogisticRegression(C=1e3).fit(x[:, held], y).predict_proba(x[:, held])
+    assert np.abs(ours - theirs).mean() < 0.015
+
+
+def test_useless_columns_are_shrunk_further_than_one_penalty_would():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 30))
+    task = task_of(x, (rng.logistic(size=200) < 3 * x[:, 0]).astype(int))
+    ours = np.diff(Logistic.fit(task.train, task.blank.encoder, 2).weights, axis=0)[0]
+    ridge = LogisticRegression(C=0.3).fit(task.train.features, task.train.labels).coef_[0]
+    assert np.abs(ours[1:]).mean() / ours[0] < 0.7 * np.abs(ridge[1:]).mean() / ridge[0]
+
+
+def test_the_gain_is_the_information_that_real_purchases_bring(task, closed_form):
+    x, nothing = task.train.features, np.zeros(6, bool)
+    state = jax.jit(ClosedForm.assess)(closed_form, 0 * x[0], nothing, nothing)
+    predict = jax.jit(jax.vmap(ClosedForm.log_probs, (None, 0, None)))
+    after = np.array([predict(closed_form, x, held) for held in np.eye(6, dtype=bool)])
+    measured = np.sum(np.exp(after) * (after - np.asarray(state.log_probs)), axis=2).mean(axis=1)
+    np.testing.assert_allclose(state.forecast.gain, measured, rtol=0.1, atol=2e-4)
+
+
+def test_a_flagged_gap_is_not_filled_in():
+    x, y = table(0, 300)
+    x[::3, 0] = np.nan
+    task = task_of(x, y)
+    gaussian = Logistic.fit(task.train, task.blank.encoder, 2).gaussian
+    row = np.flatnonzero(~task.train.values.present[:, 0])[0]
+    features, present = task.train.features[row], task.train.values.present[row]
+    np.testing.assert_array_equal(gaussian.filled(features, present), features)
+
+
+def test_networks_take_over_with_many_rows_or_classes_that_are_far_from_linear():
+    x, y = table(0, 2500)
+    assert ClosedForm.fit(task_of(x, y)) is None
+    assert ClosedForm.fit(task_of(x[:600], y[:600])) is not None
+    assert ClosedForm.fit(task_of(x[:600], x[:600, 0] * x[:600, 4] > 0)) is None
+
+
+def test_a_grown_forest_gives_the_probabilities_of_scikit_learn():
+    x, y = table(0, 200)
+    x, settings = x.astype(np.float32), {"n_estimators": 5, "min_samples_leaf": 3, "max_features": 0.5}
+    forest = grow_forest(x, 2 * y, np.ones(200), 3, **settings)
+    theirs = ExtraTreesClassifier(random_state=0, **settings).fit(x, y).predict_proba(x)
+    np.testing.assert_allclose(jax.vmap(forest.probs)(x)[:, ::2], theirs, atol=1e-5)
+
+
+def test_on_few_rows_it_is_near_the_best_possible():
+    (x, y), (new, truth) = table(1, 300), table(2, 4000)
+    model = dmp.fit(0, x, y, method=dmp.Lookahead(keep_rows=False), progress=False)
+    best = softmax(np.outer(new @ SLOPES, [0, 1]), axis=1).argmax(axis=1)
+    assert np.mean(dmp.pursue(model, new, dmp.Stop(budget=3)).label != truth) < np.mean(best != truth) + 0.03

@@ -1,0 +1,76 @@
+"""Under a hard budget a case first buys the panel that did best for that money."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dmp_jax as dmp
+from dmp_jax.core.policy import Offer
+from dmp_jax.functional import prepare
+from dmp_jax.methods.lookahead.openings import Openings
+from support import blobs, quick_fit
+
+ROWS = [
+    {"name": "a", "cost": 1, "columns": [0]},
+    {"name": "b", "cost": 0.1, "columns": [1], "requires": "fee"},
+    {"name": "c", "cost": 0.2, "columns": [2], "requires": "fee"},
+    {"name": "d", "cost": 5, "columns": [3, 4, 5]},
+    {"name": "fee", "cost": 2},
+]
+
+
+def wanted(money, acquired=(), forbidden=(), tradeoff=0.0, inflation=1.0):
+    """With b and c as the opening from 2.3, and none from 5."""
+    book = prepare(0, *blobs(40), dmp.Modalities.from_rows(ROWS)).catalog.book
+    starts = book.prices.budget_ticks(np.array([2.3, 5]))
+    openings = Openings.of(book, starts, [np.array([0, 1, 1, 0], bool)])
+    acquired, ones = np.isin(range(4), acquired), jnp.ones(4)
+    offer = Offer(
+        **dict.fromkeys(("prices", "own_prices", "delays", "round_fees"), ones),
+        **dict.fromkeys(("steps_left", "rounds_left", "time_left"), np.inf),
+        legal=~acquired & ~np.isin(range(4), forbidden),
+        money_left=np.float32(money),
+        tradeoff=tradeoff,
+        step=0,
+        pending=np.zeros(4, bool),
+    )
+    return np.flatnonzero(openings.wanted(acquired, offer, inflation)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ({"money": 2.2}, []),
+        ({"money": 2.3}, [1, 2]),
+        ({"money": 4.9}, [1, 2]),
+        ({"money": 5}, []),
+        ({"money": np.inf}, []),
+        ({"money": 0.2, "acquired": [1]}, [2]),  # What it has spent, the fee too, counts towards its budget.
+        ({"money": 3, "forbidden": [2]}, []),
+        ({"money": 3, "tradeoff": 0.01}, []),
+        ({"money": 230, "inflation": 100}, [1, 2]),
+    ],
+)
+def test_the_whole_budget_picks_the_opening(case, expected):
+    assert wanted(**case) == expected
+
+
+def districts(seed, rows=3000):
+    """Columns 2 and 3 place a case on a fine chessboard. Column 0 says more than either, and 1 a little."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 1, (rows, 4))
+    y = np.floor(4 * x[:, 2:]).sum(axis=1).astype(int) % 2
+    x[:, :2] = rng.normal(size=(rows, 2)) + np.outer(y, [2, 1])
+    return x, y
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
+def test_it_plans_for_the_budget_in_hand():
+    model = quick_fit(*districts(0), method=dmp.Lookahead(effort=0.5), validation=districts(1))
+    x, y = districts(2)
+    assert dmp.pursue(model, x, dmp.Stop(budget=1)).acquired[:, 0].all()
+    for rounds in (None, 1):
+        trace = dmp.pursue(model, x, dmp.Stop(budget=2, rounds=rounds))
+        assert trace.acquired[:, 2:].all()
+        assert np.mean(trace.label != y) < 0.09  # Columns 0 and 1 allow .132.
