@@ -199,7 +199,15 @@ def fit_booster(
     # A column with no values cannot be binned, and equal weights spare the slow weighted quantiles.
     features = np.where(np.isnan(features).all(axis=0), np.float32(0), features)
     unweighted = np.all(weights == 1)
-    return booster.fit(features, labels, sample_weight=None if unweighted else weights, **held_out)
+    with _one_thread():
+        return booster.fit(features, labels, sample_weight=None if unweighted else weights, **held_out)
+
+
+def _one_thread() -> Any:
+    """OpenMP's threads spin while they wait, which on a busy machine turns seconds into minutes."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "openmp")
 
 
 def from_booster(booster: Any, num_classes: int, columns: np.ndarray | None = None) -> Trees:
@@ -231,7 +239,8 @@ def _agrees(trees: Trees, booster: Any) -> bool:
         rows[:, feature] = rng.choice(pool.threshold[splits[pool.test[splits] // 2 == feature]], len(rows))
     rows = np.where(rng.random(rows.shape) < 0.5, rows, np.nextafter(rows, _LARGEST))
     rows[rng.random(rows.shape) < 0.2] = np.nan
-    theirs = booster.decision_function(rows).reshape(len(rows), -1)
+    with _one_thread():
+        theirs = booster.decision_function(rows).reshape(len(rows), -1)
     scored = booster.classes_[-theirs.shape[1] :]
     sums = pool.value[pool.leaves_on_host(rows)].sum(axis=1)
     ours = trees.bias[0] + np.pad(sums, [(0, 0), (trees.bias.shape[1] - sums.shape[1], 0)])

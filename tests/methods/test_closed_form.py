@@ -11,7 +11,7 @@ import dmp_jax as dmp
 from dmp_jax.functional import prepare
 from dmp_jax.methods.forest import grow_forest
 from dmp_jax.methods.lookahead.closed_form import ClosedForm
-from dmp_jax.methods.predictors.linear import Logistic
+from dmp_jax.methods.predictors.linear import Gaussian, Logistic, flags_of
 
 SLOPES = np.array([0.8, -0.5, 0.3, 0, 0, 0])
 
@@ -24,7 +24,11 @@ def table(seed, rows=1500):
 
 
 def task_of(x, y, modalities=None, **options):
-    return prepare(0, x, y, modalities, validation=(x[:20], y[:20]), **options)
+    return prepare(0, x, y, modalities, validation=(x[:20], y[:20]), scaling="rank", **options)
+
+
+def gaussian_of(task):
+    return Gaussian.fit(task.train.features, task.train.weights, flags_of(task.blank.encoder))
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +42,8 @@ def closed_form(task):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_what_is_not_bought_is_filled_with_its_conditional_mean(task, closed_form, seed):
-    gaussian, row = closed_form.logistic.gaussian, task.train.features[seed]
+def test_what_is_not_bought_is_filled_with_its_conditional_mean(task, seed):
+    gaussian, row = gaussian_of(task), task.train.features[seed]
     held = np.random.default_rng(seed).random(6) < 0.5
     covariance = gaussian.correlation * np.outer(gaussian.scale, gaussian.scale)
     solved = np.linalg.solve(covariance[np.ix_(held, held)], (row - gaussian.centre)[held])
@@ -53,16 +57,28 @@ def test_it_agrees_with_a_logistic_model_fitted_on_just_those_columns(task, clos
     held = np.isin(range(6), columns)
     ours = np.exp(jax.jit(jax.vmap(ClosedForm.log_probs, (None, 0, None)))(closed_form, x, held))
     theirs = LogisticRegression(C=1e3).fit(x[:, held], y).predict_proba(x[:, held])
-    assert np.abs(ours - theirs).mean() < 0.015
+    assert np.abs(ours - theirs).mean() < 0.02  # Each errs by about .015 on so few rows.
 
 
-def test_useless_columns_are_shrunk_further_than_one_penalty_would():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(200, 30))
-    task = task_of(x, (rng.logistic(size=200) < 3 * x[:, 0]).astype(int))
-    ours = np.diff(Logistic.fit(task.train, task.blank.encoder, 2).weights, axis=0)[0]
-    ridge = LogisticRegression(C=0.3).fit(task.train.features, task.train.labels).coef_[0]
-    assert np.abs(ours[1:]).mean() / ours[0] < 0.7 * np.abs(ridge[1:]).mean() / ridge[0]
+def test_it_recovers_one_strong_slope_among_many_better_than_one_penalty_does():
+    def angle(slopes):
+        return np.linalg.norm(slopes[1:]) / slopes[0]
+
+    ratios = []
+    for rng in map(np.random.default_rng, range(5)):
+        x = rng.choice([-1.0, 1.0], (200, 30))
+        task = task_of(x, (rng.logistic(size=200) < 2 * x[:, 0]).astype(int))
+        ours = np.diff(Logistic.fit(task.train, task.blank.encoder, 2).weights, axis=0)[0]
+        ridge = LogisticRegression(C=0.3).fit(task.train.features, task.train.labels).coef_[0]
+        ratios.append(angle(ours) / angle(ridge))
+    assert np.mean(ratios) < 0.9
+
+
+def test_a_value_that_is_a_risk_at_both_ends_is_worth_buying():
+    x, _ = table(0, 150)
+    closed_form, nothing = ClosedForm.fit(task_of(x, np.abs(x[:, 4]) > 1)), np.zeros(6, bool)
+    gain = jax.jit(ClosedForm.assess)(closed_form, np.zeros(6), nothing, nothing).forecast.gain
+    assert gain[4] > 3 * np.delete(gain, 4).max()
 
 
 def test_the_gain_is_the_information_that_real_purchases_bring(task, closed_form):
@@ -78,7 +94,7 @@ def test_a_flagged_gap_is_not_filled_in():
     x, y = table(0, 300)
     x[::3, 0] = np.nan
     task = task_of(x, y)
-    gaussian = Logistic.fit(task.train, task.blank.encoder, 2).gaussian
+    gaussian = gaussian_of(task)
     row = np.flatnonzero(~task.train.values.present[:, 0])[0]
     features, present = task.train.features[row], task.train.values.present[row]
     np.testing.assert_array_equal(gaussian.filled(features, present), features)

@@ -24,13 +24,13 @@ _TINY = 1e-9
 
 
 class ClosedForm(Forecaster):
-    """Each modality's features are turned into independent *components*, R in all.
+    """Each modality's terms are turned into independent *components*, R in all.
 
     Attributes:
         logistic: predicts the class.
-        components: [R, F] weights on the standardised features, which give each a variance of 1.
+        components: [R, T] weights on the standardised terms, which give each a variance of 1.
         members: [M, R] the components of each modality.
-        reveals: [M, F] as in `Catalog`.
+        reveals: [M, T] the terms of each modality.
         opens: [M, M] whether buying the first pays for something that the second requires.
         own_prices: [M] in training.
         full_prices: [M] the same, with all that each requires.
@@ -53,10 +53,11 @@ class ClosedForm(Forecaster):
         logistic = Logistic.fit(task.train, task.blank.encoder, task.num_classes)
         if len(task.train) >= _FEWEST_ROWS and _is_far_from_linear(logistic, task.train):
             return None
-        identity, correlation = np.eye(catalog.num_features), logistic.gaussian.correlation
+        reveals = catalog.reveals[:, logistic.sources]
+        identity, correlation = np.eye(reveals.shape[1]), logistic.gaussian.correlation
         components = [
             np.linalg.solve(np.linalg.cholesky(correlation[np.ix_(own, own)]), identity[own])
-            for own in catalog.reveals
+            for own in reveals
         ]
         paid = catalog.book.requirements & (catalog.prices.ticks > 0)
         required = paid & ~np.eye(count, catalog.book.num_items, dtype=bool)
@@ -65,8 +66,8 @@ class ClosedForm(Forecaster):
             price_unit=np.float32(task.full_prices.mean() or 1),
             logistic=logistic,
             components=np.concatenate(components).astype(np.float32),
-            members=np.repeat(np.eye(count, dtype=np.float32), catalog.reveals.sum(axis=1), axis=1),
-            reveals=catalog.reveals,
+            members=np.repeat(np.eye(count, dtype=np.float32), reveals.sum(axis=1), axis=1),
+            reveals=reveals,
             opens=(paid @ required.T) & ~np.eye(count, dtype=bool),
             own_prices=catalog.prices.money(catalog.prices.ticks[:count]).astype(np.float32),
             full_prices=task.full_prices.astype(np.float32),
@@ -83,7 +84,7 @@ class ClosedForm(Forecaster):
         )
 
     def plan(self, state: State, pending: Array) -> tuple[Forecast, Array]:
-        known = self.logistic.gaussian.known(state.present) | jnp.any(self.reveals & pending[:, None], axis=0)
+        known = self.logistic.known(state.present) | jnp.any(self.reveals & pending[:, None], axis=0)
         forecast = self._forecast(state.log_probs, self.logistic.given(known)[1], state.acquired | pending)
         # A purchase is needed as far as the pending ones are expected to leave the case in doubt.
         left = 1 - jnp.sum(state.forecast.gain * pending) / self.uncertainty(state.log_probs)
@@ -119,9 +120,7 @@ def _is_far_from_linear(logistic: Logistic, rows: Rows) -> bool:
     # It warns of a row that every tree drew, which then counts against it.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         forest.fit(rows.features, rows.labels)
-    linear = softmax(
-        logistic.gaussian.standardised(rows.features) @ logistic.weights.T + logistic.biases, axis=1
-    )
+    linear = softmax(logistic.standardised(rows.features) @ logistic.weights.T + logistic.biases, axis=1)
     truth, left_out = np.eye(linear.shape[1])[rows.labels], np.zeros_like(linear)
     left_out[:, forest.classes_] = forest.oob_decision_function_
     losses = [rows.weights @ np.square(probs - truth).sum(axis=1) for probs in (left_out, linear)]

@@ -54,6 +54,10 @@ class Forecaster(Node):
         """The mean forecast once the [M] `pending` results are in, and the [M] chance that each is needed."""
         raise NotImplementedError
 
+    def gain(self, before: Array, after: Array) -> Array:
+        """What a purchase brought, given the log-probabilities on either side of it."""
+        return self.target.gain(before, after)
+
     def uncertainty(self, log_probs: Array) -> Array:
         """The target's, kept above zero."""
         return self.target.uncertainty(log_probs) + _LEAST_UNCERTAINTY

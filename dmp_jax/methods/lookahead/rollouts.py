@@ -133,7 +133,7 @@ def _roll_out(
         reached=steps <= case.purchases,
         bought=bought,
         outcome=Forecast(
-            gain=policy.forecaster.target.gain(states.log_probs, after(states.log_probs)),
+            gain=policy.forecaster.gain(states.log_probs, after(states.log_probs)),
             later_gain=after(gain[steps, best]) * goes_on,
             later_cost=after(cost[steps, best]) * goes_on,
         ),

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, static
+from dmp_jax.core.target import Classes
 from dmp_jax.methods.lookahead.forecaster import Forecast, Forecaster, State
 from dmp_jax.methods.predictors.networks import Ensemble, Residual
 
@@ -17,6 +18,8 @@ _HEADS = 3
 _DEAREST = 8.0
 # The planner's width, and the log odds that it starts with for a purchase being needed.
 _PLANNER_WIDTH, _NEEDED = 96, 1.0
+# Where the modalities are predictions, this share of a gain is the errors that it spares, and the rest nats.
+_ERRORS_SHARE = 0.8
 _TINY = 1e-9
 
 
@@ -97,6 +100,17 @@ class ValuedEnsemble(Forecaster):
         return State(
             features=features, present=present, acquired=acquired, log_probs=log_probs, forecast=forecast
         )
+
+    def gain(self, before: Array, after: Array) -> Array:
+        """One model's answer can settle a case, so among models what counts is changing the answer."""
+        information = super().gain(before, after)
+        if self.ensemble.predictions is None:
+            return information
+        assert isinstance(self.target, Classes)
+        old, new = (jnp.exp(log_probs) * self.target.miss_costs for log_probs in (before, after))
+        spared = new.max(axis=-1) - jnp.sum(new * jax.nn.one_hot(old.argmax(axis=-1), new.shape[-1]), axis=-1)
+        in_nats = spared * self.uncertainty(before) / self.risk(before)
+        return _ERRORS_SHARE * in_nats + (1 - _ERRORS_SHARE) * information
 
     def _planner_module(self) -> Residual:
         return Residual(_PLANNER_WIDTH, 1, (_HEADS + 1) * self.valuer_module[1])

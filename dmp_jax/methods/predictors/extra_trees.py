@@ -8,7 +8,7 @@ import numpy as np
 from dmp_jax.core.node import Array, concatenate
 from dmp_jax.methods.forest import Forest, grow_forest
 from dmp_jax.methods.predictors.base import Predictor, TrainingData
-from dmp_jax.methods.predictors.linear import Gaussian, is_suited
+from dmp_jax.methods.predictors.linear import Gaussian, flags_of, is_suited
 from dmp_jax.training.task import Rows
 
 # At an effort of 1.
@@ -44,7 +44,8 @@ class ExtraTrees(Predictor):
     @classmethod
     def fit(cls, data: TrainingData) -> Self:
         forest = Forest.stack([_grow(data, data.train)])
-        return cls(gaussian=Gaussian.fit(data.train, data.encoder), forest=forest, ensemble=np.int32(0))
+        gaussian = Gaussian.fit(data.train.features, data.train.weights, flags_of(data.encoder))
+        return cls(gaussian=gaussian, forest=forest, ensemble=np.int32(0))
 
     def refit(self, data: TrainingData) -> Self:
         again = _grow(data, concatenate([data.train, data.validation]))

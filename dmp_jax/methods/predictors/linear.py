@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dmp_jax.core.node import Array, Node, concatenate
+from dmp_jax.core.node import Array, Node, concatenate, namespace
 from dmp_jax.methods.predictors.base import Predictor, TrainingData
+from dmp_jax.methods.predictors.relevance import relevance_weights
 from dmp_jax.tables.encoding import Encoder
 from dmp_jax.training.task import Rows
 
@@ -18,11 +19,10 @@ from dmp_jax.training.task import Rows
 _MOST_ROWS, _MOST_WORK = 5000, 200_000
 # Enough for conjugate gradients on a shrunken correlation.
 _ITERATIONS = 20
-# How often the columns' prior variances are estimated, and the variance that they start from.
-_PRIOR_UPDATES, _FIRST_VARIANCE = 6, 0.05
-# Each column's variance is pulled towards the common one, as strongly as so many weights would pull.
-_POOLING = 1.0
-_BIAS_VARIANCE = 25.0
+# A number with fewer distinct values has no middle to be far from.
+_FEWEST_LEVELS = 5
+# Gives a normal score's distance from the middle a variance of about 1.
+_FOLD_SCALE = 1.5
 _TINY = 1e-12
 
 
@@ -42,21 +42,19 @@ class Gaussian(Node):
     flags: Array
 
     @classmethod
-    def fit(cls, rows: Rows, encoder: Encoder) -> Self:
-        num_rows, num_features = rows.features.shape
-        centre = np.average(rows.features, axis=0, weights=rows.weights)
-        centred = (rows.features - centre).astype(np.float64)
-        covariance = (centred.T * rows.weights) @ centred / rows.weights.sum() + 1e-3 * np.eye(num_features)
+    def fit(cls, features: np.ndarray, weights: np.ndarray, flags: np.ndarray) -> Self:
+        num_rows, num_features = features.shape
+        centre = np.average(features, axis=0, weights=weights)
+        centred = (features - centre).astype(np.float64)
+        covariance = (centred.T * weights) @ centred / weights.sum() + 1e-3 * np.eye(num_features)
         scale = np.sqrt(np.diag(covariance))
         shrinkage = np.clip(num_features / (num_features + 2 * num_rows), 0.01, 0.9)
         correlation = (1 - shrinkage) * covariance / np.outer(scale, scale) + shrinkage * np.eye(num_features)
-        # A column's flag, if it has one, is its last feature.
-        last = np.searchsorted(encoder.source, encoder.source, side="right") - 1
         return cls(
             centre=centre.astype(np.float32),
             scale=scale.astype(np.float32),
             correlation=correlation.astype(np.float32),
-            flags=last.astype(np.int32),
+            flags=flags,
         )
 
     def known(self, present: Array) -> Array:
@@ -92,31 +90,56 @@ class Gaussian(Node):
         return jnp.where(known, features, self.centre + self.scale * expected)
 
 
+def flags_of(encoder: Encoder) -> np.ndarray:
+    """[F] as in `Gaussian`. A column's flag, if it has one, is its last feature."""
+    return (np.searchsorted(encoder.source, encoder.source, side="right") - 1).astype(np.int32)
+
+
 class Logistic(Node):
-    """A logistic model of the whole row.
+    """A logistic model of the whole row. Its T *terms* are the features, and some numbers' absolute values.
+
+    Those let a value be a risk when it is either high or low, as a pulse is.
 
     Attributes:
-        gaussian: of the features.
-        weights: [K, F] on the standardised features.
+        sources: [T] the feature behind each term.
+        gaussian: of the terms.
+        weights: [K, T] on the standardised terms.
         biases: [K].
     """
 
+    sources: Array
     gaussian: Gaussian
     weights: Array
     biases: Array
 
     @classmethod
     def fit(cls, rows: Rows, encoder: Encoder, num_classes: int) -> Self:
-        gaussian = Gaussian.fit(rows, encoder)
-        weights = _relevance_weights(rows.features - gaussian.centre, rows, encoder.source, num_classes)
+        graded = np.sum(np.diff(encoder.knots) > 0, axis=1) + 1 >= _FEWEST_LEVELS
+        every = np.arange(len(encoder.source))
+        sources = np.append(every, every[encoder.is_number & graded[encoder.source]]).astype(np.int32)
+        terms, folded = _terms(rows.features, sources), np.arange(len(sources)) >= len(every)
+        gaussian = Gaussian.fit(terms, rows.weights, flags_of(encoder)[sources])
+        groups = np.unique(2 * encoder.source[sources] + folded, return_inverse=True)[1]
+        weights = relevance_weights(
+            terms - gaussian.centre, np.eye(num_classes)[rows.labels], rows.weights, groups, folded
+        )
         return cls(
+            sources=sources,
             gaussian=gaussian,
             weights=(weights[:-1].T * gaussian.scale).astype(np.float32),
             biases=weights[-1].astype(np.float32),
         )
 
+    def known(self, present: Array) -> Array:
+        """[T] the terms that the [F] features present give."""
+        return self.gaussian.known(jnp.asarray(present)[self.sources])
+
+    def standardised(self, features: Array) -> Array:
+        """[..., T] from [..., F]."""
+        return self.gaussian.standardised(_terms(features, self.sources))
+
     def given(self, known: Array) -> tuple[Array, Array]:
-        """The [K, F] weights on the known features, and the covariance of what they miss with the others."""
+        """The [K, T] weights on the known terms, and the covariance of what they miss with the others."""
         covariance = self.gaussian.correlate(self.weights)
         weights = self.gaussian.solve(covariance, known)
         return weights, (covariance - self.gaussian.correlate(weights)) * ~known
@@ -128,49 +151,15 @@ class Logistic(Node):
 
     def predict(self, features: Array, present: Array) -> tuple[Array, Array]:
         """The [K] log-probabilities, and the second result of `given`."""
-        weights, unexplained = self.given(self.gaussian.known(present))
-        logits = jnp.sum(weights * self.gaussian.standardised(features * present), axis=1) + self.biases
+        weights, unexplained = self.given(self.known(present))
+        logits = jnp.sum(weights * self.standardised(features * present), axis=1) + self.biases
         return jax.nn.log_softmax(logits * self.sharpness(unexplained)), unexplained
 
 
-def _relevance_weights(x: np.ndarray, rows: Rows, columns: np.ndarray, num_classes: int) -> np.ndarray:
-    """[F + 1, K] weights and biases, with each column's prior variance set by its evidence (MacKay 1992)."""
-    variance, truth = np.full(x.shape[1], _FIRST_VARIANCE), np.eye(num_classes)[rows.labels]
-    weights = np.zeros((x.shape[1] + 1, num_classes))
-    freedom = max(num_classes - 1, 1)
-    for _ in range(_PRIOR_UPDATES):
-        weights, probs = _most_probable(x, truth, rows.weights, variance, weights)
-        curvature = rows.weights * (1 - np.square(probs).sum(axis=1)) / freedom + _TINY
-        centred = x - curvature @ x / curvature.sum()
-        posterior = np.diag(np.linalg.inv((centred.T * curvature) @ centred + np.diag(1 / variance)))
-        determined, squares = (1 - posterior / variance) * freedom, np.square(weights[:-1]).sum(axis=1)
-        common = (squares.sum() + _FIRST_VARIANCE) / (determined.sum() + 1)
-        by_column = (np.bincount(columns, squares) + _POOLING * common) / (
-            np.bincount(columns, determined) + _POOLING
-        )
-        variance = by_column[columns]
-    return _most_probable(x, truth, rows.weights, variance, weights)[0]
-
-
-def _most_probable(
-    x: np.ndarray, truth: np.ndarray, row_weights: np.ndarray, variance: np.ndarray, start: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The [F + 1, K] weights at the posterior's mode, and the rows' probabilities under them."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax, softmax
-
-    spread = np.sqrt(np.append(variance, _BIAS_VARIANCE))[:, None]
-    design = np.column_stack([x, np.ones(len(x))]) * spread.T
-
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        log_probs = log_softmax(design @ flat.reshape(start.shape), axis=1)
-        slope = design.T @ ((np.exp(log_probs) - truth) * row_weights[:, None])
-        return flat @ flat / 2 - row_weights @ np.sum(log_probs * truth, axis=1), flat + slope.ravel()
-
-    found = minimize(
-        objective, (start / spread).ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 50}
-    ).x.reshape(start.shape)
-    return found * spread, softmax(design @ found, axis=1)
+def _terms(features: Array, sources: Array) -> Array:
+    xp = namespace(features, sources)
+    folded = xp.abs(xp.asarray(features)[..., sources[features.shape[-1] :]]) * _FOLD_SCALE
+    return xp.concatenate([features, folded], axis=-1)
 
 
 def is_suited(rows: Rows, num_classes: int) -> bool:
