@@ -8,7 +8,7 @@ import numpy as np
 
 from dmp_jax.core.node import Array
 from dmp_jax.methods.lookahead.forecaster import Forecast, Forecaster, State
-from dmp_jax.methods.predictors.linear import Logistic, is_suited
+from dmp_jax.methods.predictors.linear import Logistic, is_narrow
 from dmp_jax.training.task import Rows, Task
 
 # At 1,000 rows networks chose purchases no better, unless the classes were far from linear.
@@ -47,7 +47,7 @@ class ClosedForm(Forecaster):
     @classmethod
     def fit(cls, task: Task) -> Self | None:
         """None for a table on which networks would choose better."""
-        if len(task.train) >= _MOST_ROWS or not is_suited(task.train, task.num_classes):
+        if len(task.train) >= _MOST_ROWS or not is_narrow(task.train, task.num_classes):
             return None
         catalog, count = task.catalog, task.catalog.num_modalities
         logistic = Logistic.fit(task.train, task.blank.encoder, task.num_classes)

@@ -24,8 +24,10 @@ from dmp_jax.training.task import Method, Rows, Task
 
 # These bound the time that validation and the search for panels take.
 _MOST_VALIDATION_ROWS, _SEARCH_ROWS = 2500, 1024
-# Candidate floors, as the share of the starting uncertainty that the whole price list would have to buy.
+# Candidate floors, as the share of what can be learned that the whole price list would have to buy.
 _FLOORS = (0.003, 0.01, 0.03)
+# What can be learned counts as at least this share of the starting uncertainty.
+_LEAST_LEARNED = 0.1
 
 
 class Lookahead(Method):
@@ -94,11 +96,13 @@ def _tuned(
     miss_costs = policy.forecaster.target.miss_costs
     scores = brier(rollouts.log_probs, validation) * miss_costs[validation.labels, None]
     prior = np.bincount(validation.labels, validation.weights, len(miss_costs)) / validation.weights.sum()
-    uncertainty = float(jax.jit(Forecaster.uncertainty)(policy.forecaster, np.log(prior + 1e-9)))
+    log_probs = np.vstack([np.log(prior + 1e-9), rollouts.log_probs[:, -1]]).astype(np.float32)
+    start, *ends = np.asarray(jax.jit(Forecaster.uncertainty)(policy.forecaster, log_probs))
+    learned = max(start - np.mean(ends), _LEAST_LEARNED * start)
     prices = setup.catalog.prices
     total = float(prices.money(prices.ticks.sum())) or 1.0
     for share in _FLOORS:
-        floor = share * uncertainty / total
+        floor = share * learned / total
         last = np.cumprod(rollouts.worth[:, :-1] >= floor, axis=1).sum(axis=1)
         harm = scores[np.arange(len(last)), last] - scores[:, -1]
         if harm.mean() > standard_error(harm) + 0.002 * scores[:, -1].mean():

@@ -8,9 +8,11 @@ import numpy as np
 from dmp_jax.core.node import Array, concatenate
 from dmp_jax.methods.forest import Forest, grow_forest
 from dmp_jax.methods.predictors.base import Predictor, TrainingData
-from dmp_jax.methods.predictors.linear import Gaussian, flags_of, is_suited
+from dmp_jax.methods.predictors.linear import Gaussian, flags_of, is_narrow
 from dmp_jax.training.task import Rows
 
+# Rows times classes. On more they added nothing to the boosted trees and the vote.
+_MOST_WORK = 60_000
 # At an effort of 1.
 _TREES = 100
 # A leaf holds at least this many rows, and on a larger table enough to bound the model's size.
@@ -39,7 +41,7 @@ class ExtraTrees(Predictor):
 
     @classmethod
     def applies(cls, data: TrainingData) -> bool:
-        return is_suited(data.train, data.num_classes)
+        return len(data.train) * data.num_classes <= _MOST_WORK and is_narrow(data.train, data.num_classes)
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:

@@ -162,9 +162,9 @@ def _terms(features: Array, sources: Array) -> Array:
     return xp.concatenate([features, folded], axis=-1)
 
 
-def is_suited(rows: Rows, num_classes: int) -> bool:
-    """Whether a `Logistic` is useful and quick on a table of this shape."""
-    return len(rows) < _MOST_ROWS and num_classes * rows.features.shape[1] ** 2 <= _MOST_WORK
+def is_narrow(rows: Rows, num_classes: int) -> bool:
+    """Whether there are few enough features for a `Gaussian` to answer quickly."""
+    return num_classes * rows.features.shape[1] ** 2 <= _MOST_WORK
 
 
 class Linear(Predictor):
@@ -181,7 +181,7 @@ class Linear(Predictor):
 
     @classmethod
     def applies(cls, data: TrainingData) -> bool:
-        return is_suited(data.train, data.num_classes)
+        return len(data.train) < _MOST_ROWS and is_narrow(data.train, data.num_classes)
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:
