@@ -76,6 +76,7 @@ def _fit(options: Options) -> None:
         tell_reading(rows.x, modalities, notations)
         key, sample = jax.random.key(options.seed or 0), rows.sample()
         model, chooser = recipe.fit(key, sample)
+        model = model.replace(expected=model.expected or chooser.expected(model.stop))
     if jax.process_index():
         return
     save(with_notations(model, notations), options.model)
@@ -166,7 +167,7 @@ COMMAND = Command(
     required=("data", "label", "model"),
     optional=(
         *("prices", *_AIM_FLAGS, "error_costs", "stakes", "require", "forbid"),
-        *("id", "weight", "categories", "decimal", "dates", "method", "max_steps", "seed", "report"),
+        *("id", "weight", "time", "categories", "decimal", "dates", "method", "max_steps", "seed", "report"),
         *SCOPE_FLAGS,
         *("checkpoint", "devices", *HOST_FLAGS),
     ),

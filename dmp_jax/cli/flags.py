@@ -101,6 +101,11 @@ _FLAGS = {
     "label": _Flag("COLUMN", "The column to predict.", _text),
     "id": _Flag("COLUMN", "Rows that share a value here, such as one patient's, are kept together.", _text),
     "weight": _Flag("COLUMN", "A row of weight w counts as w rows.", _text),
+    "time": _Flag("COLUMN", "Dates or numbers. Choose settings, and test, on the latest rows.", _text),
+    "explore": _Flag(
+        "SHARE", "This share of cases, drawn at random, buys all that the limits allow.", _SHARE
+    ),
+    "log": _Flag("FILE", "Also write what each case bought and saw, as CSV for dmp fit and evaluate.", _text),
     "categories": _Flag("COLUMN,...", "Columns that hold codes, though they look numeric.", _items, True),
     "decimal": _Flag("point|comma", "The decimal mark, where 1.234 or 1,234 leaves it open.", _decimal_mark),
     "dates": _Flag("day_first|month_first", "The order, where 03/04/2024 leaves it open.", _date_order),

@@ -34,14 +34,23 @@ def as_text_cell(value: object) -> str:
     return f"'{text}" if runs else text
 
 
+def from_text_cell(cell: str) -> str:
+    """Undoes `as_text_cell`."""
+    return cell[1:] if cell == as_text_cell(cell[1:]) != cell[1:] else cell
+
+
 def money(amount: float, modalities: Modalities) -> str:
     return f"{amount:.{shown_decimals(modalities)}f}"
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
-    for line in evaluation.summary().splitlines():
+    print_findings(evaluation.summary().splitlines(), evaluation.warnings)
+
+
+def print_findings(lines: Iterable[str], cautions: Iterable[str]) -> None:
+    for line in lines:
         print(printable(line))
-    for warning in evaluation.warnings:
+    for warning in cautions:
         warnings.warn(warning, stacklevel=2)
 
 

@@ -1,9 +1,12 @@
 """`dmp predict`."""
 
+import contextlib
 import csv
 import functools
 import itertools
+import secrets
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -11,6 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from dmp_jax.cli.flags import Command, Options, UsageError
+from dmp_jax.cli.log import LogWriter
 from dmp_jax.cli.output import about, as_text_cell, check_outputs, money, tell_user
 from dmp_jax.cli.saved import MODEL_FLAGS, check_stakes, load_model
 from dmp_jax.cli.tables import read_for_predicting
@@ -26,17 +30,27 @@ _MAX_PROBABILITY_COLUMNS = 30
 
 
 def _predict(options: Options) -> None:
-    check_outputs(options, ["output"], ["data", "model", "prices"])
+    check_outputs(options, ["output", "log"], ["data", "model", "prices"])
+    if options.seed is not None and options.explore is None:
+        raise UsageError("--seed needs --explore; alone it changes nothing")
+    if options.explore and options.log is None:
+        warnings.warn("without --log, the results that --explore pays for are not kept", stacklevel=2)
     model = load_model(options)
     if options.id in _columns_of(model):
         raise UsageError(f"--id={options.id} is also a column of the output; rename it in {options.data}")
     check_stakes(options, model)
-    if options.output is None:
-        _write(options, model, sys.stdout)
-        return
-    with replacing(options.output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        count = _write(options, model, file)
-    tell_user(f"Wrote {count:,} predictions to {options.output}.")
+    with contextlib.ExitStack() as stack:
+
+        def opened(path: str) -> TextIO:
+            return stack.enter_context(
+                stack.enter_context(replacing(path)).open("w", encoding="utf-8", newline="")
+            )
+
+        log = None if options.log is None else LogWriter(opened(options.log), model, options.explore or 0.0)
+        count = _write(options, model, sys.stdout if options.output is None else opened(options.output), log)
+    for what, path in (("predictions", options.output), ("logged cases", options.log)):
+        if path is not None:
+            tell_user(f"Wrote {count:,} {what} to {path}.")
 
 
 def _columns_of(model: Model) -> list[str]:
@@ -46,14 +60,23 @@ def _columns_of(model: Model) -> list[str]:
     return [name for name in _COLUMNS if applies.get(name, True)]
 
 
-def _write(options: Options, model: Model, file: TextIO) -> int:
+def _write(options: Options, model: Model, file: TextIO, log: LogWriter | None) -> int:
     writer, count = csv.writer(file, lineterminator="\n"), 0
+    # With one seed for every run, the same places in each day's file would explore.
+    seed = secrets.randbits(32) if options.seed is None else options.seed
     with tqdm(
         unit=" rows", unit_scale=True, delay=2, leave=False, disable=True if file.isatty() else None
     ) as bar:
         for number, (x, ids, stakes) in enumerate(read_for_predicting(options, model)):
             with about(options.data):
-                columns = _cells(model, pursue(model, x, devices=options.devices, stakes=stakes))
+                key = seed << 32 | number
+                trace = pursue(
+                    model, x, devices=options.devices, stakes=stakes, explore=options.explore, key=key
+                )
+            if log is not None:
+                copied = {options.id: ids, options.stakes: stakes}
+                log.write(x, trace, {name: cells for name, cells in copied.items() if name is not None})
+            columns = _cells(model, trace)
             columns = [(options.id, map(as_text_cell, ids)), *columns] if options.id else columns
             # A mistake in the first chunk, which is all of most files, leaves no output at all.
             if not number:
@@ -103,7 +126,10 @@ COMMAND = Command(
         "apply; a flag replaces only its own."
     ),
     required=("model", "data"),
-    optional=("output", "id", "stakes", *MODEL_FLAGS, "devices"),
-    own_help={"id": ("COLUMN", "Copy this column into the output.")},
+    optional=("output", "id", "stakes", "log", "explore", "seed", *MODEL_FLAGS, "devices"),
+    own_help={
+        "id": ("COLUMN", "Copy this column into the output and the log."),
+        "seed": ("N", "The same seed draws the same cases to explore. Default: a new one each time."),
+    },
     run=_predict,
 )

@@ -75,7 +75,7 @@ def load_model(options: Options, *, positive_alone: bool = False) -> Model:
             stacklevel=2,
         )
     if changes:
-        model = model.replace(stop=model.stop.replace(**changes), aim=None)
+        model = model.replace(stop=model.stop.replace(**changes), aim=None, expected=None)
     resolve(model, None, 1)
     return model
 

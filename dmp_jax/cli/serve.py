@@ -33,7 +33,8 @@ def _serve(options: Options) -> None:
     with listen(str(address), _PORT if options.port is None else options.port) as listener:
         host = f"[{address}]" if address.version == 6 else address
         tell_user(f"Serving {options.model} at http://{host}:{listener.getsockname()[1]}/ until Ctrl-C.")
-        serve(listener, model, options.workers or 1, token, decimal=options.decimal, dates=options.dates)
+        settings = {name: getattr(options, name) for name in ("decimal", "dates", "explore")}
+        serve(listener, model, options.workers or 1, token, **settings)
 
 
 def _address(host: str | None) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -66,6 +67,6 @@ COMMAND = Command(
         "saved with the model apply; a flag replaces only its own."
     ),
     required=("model",),
-    optional=("port", "host", "workers", *MODEL_FLAGS),
+    optional=("port", "host", "workers", "explore", *MODEL_FLAGS),
     run=_serve,
 )

@@ -94,4 +94,6 @@ class Outcome(Node):
     acquired: Array
     reason: Array
     referred: Array
+    declined: Array
+    explored: Array
     stopped_at: Array

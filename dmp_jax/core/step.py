@@ -74,13 +74,15 @@ def propose(policy: Policy, catalog: Catalog, limits: Limits, case: Case, index:
     unwilling = (advice.stop & ~overruled) | (worth < limits.tradeoff) | ~wanted.any()
     unwilling |= in_round & _round_is_full(terms, limits, case, offer, advice, modality)
     # Nothing else may take the money of a required modality that waits for its prerequisite.
-    unwilling |= jnp.any(
-        limits.required & ~case.acquired & catalog.book.needed(case.pending, False).any(axis=1)
-    )
+    held_up = jnp.any(limits.required & ~case.acquired & catalog.book.needed(case.pending, False).any(axis=1))
+    unwilling |= held_up
     failed = jnp.isnan(confidence) | (jnp.isnan(advice.worth) & ~wanted.any())
 
     reason = jnp.where(unwilling & ~obliged, Reason.NOT_WORTH_IT, Reason.OPEN)
     reason = jnp.where(confidence >= limits.confidence, Reason.CONFIDENT, reason)
+    extra, explores = _extra(terms, limits, case, offer, in_round)
+    explores &= (reason != Reason.OPEN) & ~held_up
+    modality, reason = jnp.where(explores, extra, modality), jnp.where(explores, Reason.OPEN, reason)
     reason = jnp.where(offer.legal.any(), jnp.where(failed, Reason.FAILED, reason), terms.dead_end)
     return Proposal(modality=modality, reason=reason.astype(jnp.int32), confidence=confidence, worth=worth)
 
@@ -201,6 +203,8 @@ def finish(policy: Policy, catalog: Catalog, limits: Limits, case: Case, error_c
         round=case.round,
         elapsed=case.clock.elapsed + case.clock.wait,
         acquired=case.acquired,
+        declined=case.ruled_out & ~limits.forbidden,
+        explored=jnp.any(limits.extras > 0),
         reason=jnp.where(jnp.isnan(target.confidence(prediction)), Reason.FAILED.value, reason),
     )
 
@@ -232,15 +236,30 @@ def _confidence(
     return jax.lax.while_loop(lambda state: state[0], classify, (needed, jnp.where(tested, 0, untested)))[1]
 
 
+def _extra(terms: Terms, limits: Limits, case: Case, offer: Offer, in_round: Array) -> tuple[Array, Array]:
+    """What a case that explores would buy once the policy wants no more, and whether there is such a thing.
+
+    It joins a round only if no later one could hold it, so that the policy has first call on the money.
+    """
+    count = len(offer.legal)
+    joins = (terms.wait > 0) & (_later_rounds(terms, limits, case, offer) <= 0)
+    ranks = limits.extras * (offer.legal & terms.ready & (~in_round | joins))
+    best = jnp.max(ranks * count + jnp.arange(count, dtype=jnp.int32))
+    return best % count, best >= count
+
+
+def _later_rounds(terms: Terms, limits: Limits, case: Case, offer: Offer) -> Array:
+    """[M] how many rounds after this one could hold each modality."""
+    time_after = limits.deadline - case.clock.elapsed - jnp.max(terms.wait * case.pending)
+    in_time = jnp.where(limits.deadline == UNLIMITED, jnp.inf, time_after // jnp.maximum(terms.wait, 1))
+    return jnp.minimum(offer.rounds_left - 1, in_time)
+
+
 def _round_is_full(
     terms: Terms, limits: Limits, case: Case, offer: Offer, advice: Advice, modality: Array
 ) -> Array:
     """Whether to leave this modality to a later round. It never is if no later round could hold it."""
-    time_after = limits.deadline - case.clock.elapsed - jnp.max(terms.wait * case.pending)
-    in_time = jnp.where(
-        limits.deadline == UNLIMITED, jnp.inf, time_after // jnp.maximum(terms.wait[modality], 1)
-    )
-    later = jnp.minimum(offer.rounds_left - 1, in_time)
+    later = _later_rounds(terms, limits, case, offer)[modality]
     if advice.wait is not None:
         return advice.wait & (later > 0)
     ordered = case.pending.sum()

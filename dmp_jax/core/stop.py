@@ -121,6 +121,8 @@ class Limits(Node):
         forbidden: [M].
         positive: a class index, or -1.
         deadline: in whole ticks of the delays.
+        extras: [M] for a case that explores, the modalities' ranks from 1, of which the highest is bought
+            first. All 0 for any other case.
     """
 
     budget: Array
@@ -134,6 +136,7 @@ class Limits(Node):
     rounds: Array = np.float32(np.inf)
     deadline: Array = np.int32(UNLIMITED)
     refer_above: Array = np.float32(np.inf)
+    extras: Array = np.int32(0)
 
     @property
     def in_rounds(self) -> Array:
@@ -152,4 +155,5 @@ class Limits(Node):
             forbidden=np.zeros(num_modalities, bool),
             positive=np.int32(-1),
             threshold=np.float32(0),
+            extras=np.zeros(num_modalities, np.int32),
         )

@@ -21,6 +21,8 @@ class Trace(Node):
         round: [B, T] the round of each entry of `order`, from 0; -1 for padding and where there is no delay.
         time: [B] the wait until the answer.
         referred: [B] the cases to pass to a person. `label` still holds the best guess for them.
+        declined: [B, M] the modalities that were asked for and had no result.
+        explored: [B] the cases that were drawn to buy more than the model wanted.
         stopped_at: [B] the top probability that `Stop.confidence` last tested, if the policy stops by other
             probabilities than it answers by; otherwise None.
         history: [B, T + 1, K] with `history=True`, the probabilities that guided the case at the start
@@ -38,6 +40,8 @@ class Trace(Node):
     round: Array = None
     time: Array = None
     referred: Array = None
+    declined: Array = None
+    explored: Array = None
     stopped_at: Array = None
     history: Array = None
     classes: tuple[Any, ...] = static()

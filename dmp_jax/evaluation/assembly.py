@@ -11,13 +11,14 @@ from dmp_jax.evaluation.findings import Details, Protocol, Rival, Subgroup
 from dmp_jax.evaluation.paths import commonest_paths, minor_items
 from dmp_jax.evaluation.points import Demands, Grid, Points
 from dmp_jax.evaluation.replay import Answers, Replay, RivalRun, Run
-from dmp_jax.evaluation.report.cautions import Evidence, cautions
+from dmp_jax.evaluation.report.cautions import Evidence, cautions, on_the_history
 from dmp_jax.evaluation.report.verdict import RIVALS
 from dmp_jax.evaluation.result import Evaluation
 from dmp_jax.evaluation.scope import Scope
 from dmp_jax.evaluation.scoring import Scorer, answered
 from dmp_jax.inference.model import Model
 from dmp_jax.tables.labels import class_indices
+from dmp_jax.training.correction import Correction
 from dmp_jax.training.sample import Sample
 
 # A rival's tests are those that this share of its cases get.
@@ -42,8 +43,14 @@ def assemble(
     repeats: int,
     points: Points,
     remarks: Sequence[str],
+    correction: Correction | None,
 ) -> Evaluation:
-    """Gathers the figures. Of `model` and its `points`, which may be any fold's, nothing learned is read."""
+    """Gathers the figures. Of `model` and its `points`, which may be any fold's, nothing learned is read.
+
+    With a `correction`, `sample` is that one's.
+    """
+    total = len(sample) if correction is None else len(correction.drawn)
+    real = np.flatnonzero(tested < total)
     modalities, classes, predicted = model.modalities, scorer.classes, run.chosen.predicted[:, 0]
     table, shares, positions = (
         Replay(model, sample, classes),
@@ -54,21 +61,26 @@ def assemble(
     paid, counted = run.purchases.paid.T, answered(run.chosen)
     usage = np.array([shares @ (column > 0) for column in paid]).clip(0, 1)
     spend = np.array([shares @ column for column in paid]) * modalities.prices.money(modalities.prices.ticks)
-    minor, some = minor_items(spend), sampled(len(tested), _MOST_PATH_ROWS)
+    minor, some = minor_items(spend), real[sampled(len(real), _MOST_PATH_ROWS)]
     decisions = None if scope.decisions is None else scope.decisions[positions]
     rounds = np.array([np.inf if stop.rounds is None else stop.rounds for stop in points.by_rounds])
     confusion = np.zeros((len(classes), len(classes)))
     np.add.at(confusion, (scorer.truth, predicted), scorer.weights * counted)
-    distinct = np.unique(tested)
+    distinct = np.unique(tested[real])
+    if correction is not None:
+        remarks = [*on_the_history(correction, distinct), *remarks]
+    own_weights = sample.without_copies().weights
     protocol = Protocol(
         folds=folds,
         repeats=repeats,
-        total_rows=len(sample),
+        total_rows=total,
         tested_rows=len(distinct),
         tested_groups=None if sample.groups is None else len(np.unique(sample.groups[tested])),
-        weighted=bool(np.ptp(sample.weights) > 0),
+        weighted=bool(np.ptp(own_weights) > 1e-6 * own_weights.max()),
         priced_errors=scorer.prices_errors,
         method="a policy trained by hand" if model.method is None else type(model.method).__name__,
+        by_time=sample.times is not None,
+        drawn=None if correction is None else float(correction.drawn[distinct].mean()),
     )
     evaluation = Evaluation(
         **vars(scorer.performance(run, grid)),
@@ -78,7 +90,8 @@ def assemble(
         subgroups=tuple(_subgroups(scorer, run.chosen, scope, positions)),
         without=scorer.each(run.without),
         full_cost=float(shares @ table.full_bills()[tested]),
-        confusion=confusion,
+        effective_rows=None if correction is None else correction.effective_rows(distinct),
+        confusion=confusion.clip(0),
         usage=usage,
         spend=spend,
         classes=classes,
@@ -90,7 +103,11 @@ def assemble(
             demands=demands,
             modalities=modalities,
             paths=commonest_paths(
-                model, run.purchases.order[some], table.numbers[tested[some]], shares[some], minor
+                model,
+                run.purchases.order[some],
+                table.numbers[tested[some]],
+                own_weights[tested[some]],
+                minor,
             ),
             minor_items=tuple(modalities.items[i] for i in np.flatnonzero(minor) if spend[i]),
             currency=scope.currency,
@@ -103,8 +120,8 @@ def assemble(
     class_units = np.unique(np.stack([scorer.truth, sample.units[tested]]), axis=1)[0]
     evidence = Evidence(
         units_per_class=np.bincount(class_units, minlength=len(classes)),
-        gap_shares=table.gaps().mean(axis=0),
-        repeated_rows=table.repeated(),
+        gap_shares=table.gaps()[:total].mean(axis=0),
+        repeated_rows=0 if correction else table.repeated(),
         unknown_shares={} if folds else table.unknown_shares(),
         columns=len(model.schema.columns),
         confidence=float(np.average(run.purchases.confidence, weights=shares * counted)),

@@ -46,9 +46,21 @@ class Example(Settings):
 
 
 def pick_cases(
-    model: Model, stop: Stop, test: Sample, answers: Answers, truth: np.ndarray, classes: tuple[Any, ...]
+    model: Model,
+    stop: Stop,
+    test: Sample,
+    answers: Answers,
+    truth: np.ndarray,
+    classes: tuple[Any, ...],
+    real: np.ndarray,
 ) -> tuple[Example, ...]:
-    """Follows rows chosen by their bills, and one mistake, given their [n, 1] answers under `stop`."""
+    """Follows rows chosen by their bills, and one mistake, given their [n, 1] answers under `stop`.
+
+    Only the `real` rows are shown, in which the model met no drawn result.
+    """
+    if not len(real):
+        return ()
+    test, answers, truth = test[real], take(answers, real), truth[real]
     by_cost = np.argsort(answers.cost[:, 0], kind="stable")
     wrong = (answers.predicted[:, 0] != truth) & ~answers.referred[:, 0]
     titles: dict[int, str] = {}

@@ -24,6 +24,7 @@ from dmp_jax.methods.recipe import Recipe
 from dmp_jax.stopping.chooser import FewRowsWarning, with_class
 from dmp_jax.tables.labels import class_indices, error_cost_matrix, find_classes
 from dmp_jax.tables.modalities import Modalities
+from dmp_jax.training.correction import correction_for
 from dmp_jax.training.sample import Sample
 from dmp_jax.training.splits import as_key
 from dmp_jax.training.task import Method
@@ -31,7 +32,8 @@ from dmp_jax.training.task import Method
 # Each fold would repeat these. The evaluation's own warnings say what matters of them, once.
 _SAID_ONCE = (
     ".*(not seen in training|never used|only validation rows"
-    "|far outside the training|only one row has|are told apart|gives the label away)"
+    "|far outside the training|only one row has|are told apart|gives the label away"
+    "|read as declined|the history lacks|was not ordered)"
 )
 
 
@@ -51,6 +53,7 @@ def cross_validate(
     sample_weight: Any = None,
     error_costs: Mapping[Any, float] | None = None,
     stakes: Any = None,
+    time: Any = None,
     mean_cost: float | None = None,
     sensitivity: float | None = None,
     positive: Any = None,
@@ -84,6 +87,7 @@ def cross_validate(
         sample_weight: as in `fit`; it weights every figure too.
         error_costs: as in `fit`.
         stakes: as in `fit`; they weight the error cost too.
+        time: [N] dates or numbers. The latest fifth of the rows are then the only test rows.
         mean_cost: short for that field of the aim, as are `budget`, `sensitivity` and `positive`.
         sensitivity: see `mean_cost`.
         positive: the class to give sensitivity and specificity for.
@@ -112,7 +116,7 @@ def cross_validate(
         error_costs=error_costs,
         progress=progress,
     )
-    sample = Sample.of(x, y, sample_weight, stakes, groups=groups)
+    sample = Sample.of(x, y, sample_weight, stakes, groups=groups, time=time)
     scope = Scope.of(
         x, by=by, prevalence=prevalence, practice=practice, decisions=decisions, currency=currency
     )
@@ -146,7 +150,7 @@ def judge_recipe(
     splits = held_out_rows(split_key, sample, folds, repeats)
     baseline = baseline and len(classes) <= MOST_BASELINE_CLASSES
 
-    runs, rival_runs = [], []
+    runs, rival_runs, tested, judged = [], [], [], sample
     unmet: list[str] = []
     with warnings.catch_warnings(action="ignore", category=FewRowsWarning):
         warnings.filterwarnings("ignore", _SAID_ONCE)
@@ -155,25 +159,36 @@ def judge_recipe(
         ):
             fold = Fold(jax.random.fold_in(fit_key, number), recipe, sample, rows, classes, costs)
             model = fold.model
+            if not number:
+                correction = correction_for(model, sample, fold.chosen)
+            real = np.arange(len(rows))
+            if correction:
+                real, judged, rows = (
+                    real[~correction.drawn[rows]],
+                    correction.sample,
+                    correction.rows_of(rows),
+                )
+                fold.test = judged[rows]
+            tested.append(rows)
             grid = Grid.of(model, demands.stop, curves)
             points, run = fold.run(grid)
             runs.append(run)
             unmet += filter(None, [fold.unmet])
             if not number:
                 truth = class_indices(fold.test.y, classes)
-                cases = pick_cases(model, fold.chosen, fold.test, run.chosen, truth, classes)
+                cases = pick_cases(model, fold.chosen, fold.test, run.chosen, truth, classes, real)
             rival_runs.append(fold.run_rivals(grid) if baseline else {})
             if scope.practice is not None:
                 rival_runs[-1]["practice"] = fold.run_practice(scope.practice)
         # A rival may be too large for some splits only.
         rivals = set.intersection(*map(set, rival_runs))
-        tested = np.concatenate(splits)
+        rows = np.concatenate(tested)
         missed = f"In {len(unmet)} of {len(splits)} splits the aim was out of reach"
         return assemble(
             model,
-            sample,
-            tested,
-            Scorer(sample, tested, model, classes, costs, demands),
+            judged,
+            rows,
+            Scorer(judged, rows, model, classes, costs, demands),
             run=concatenate(runs),
             rivals={name: concatenate([split[name] for split in rival_runs]) for name in rivals},
             scope=scope,
@@ -184,4 +199,5 @@ def judge_recipe(
             repeats=repeats,
             points=points,
             remarks=[f"{missed}, so the nearest setting was tested: {reason}." for reason in unmet[:1]],
+            correction=correction,
         )

@@ -53,9 +53,9 @@ def diagnose(
     reweighted = np.where(ill, prevalence / own, (1 - prevalence) / (1 - own))
 
     count = int(np.clip(resampler.num_rows // _ROWS_IN_A_GROUP, 1, _MOST_GROUPS))
-    edges = np.quantile(risk, np.arange(1, count) / count, weights=shares, method="inverted_cdf")
+    edges = np.quantile(risk, np.arange(1, count) / count, weights=shares.clip(0), method="inverted_cdf")
     group = np.searchsorted(edges, risk)
-    groups = [group == number for number in np.unique(group)]
+    groups = [group == number for number in np.unique(group) if shares @ (group == number) > 0]
     odds = _THRESHOLDS / (1 - _THRESHOLDS)
     found, alarms = (np.array([(shares * side) @ (risk >= t) for t in _THRESHOLDS]) for side in (ill, ~ill))
     return Diagnostics(
@@ -91,4 +91,4 @@ def _auc(resampler: Resampler, risk: np.ndarray, ill: np.ndarray) -> Estimate:
     area = (shares * ill) @ ranked_right / prevalence
     influence = (ranked_right - area) / np.where(ill, prevalence, 1 - prevalence)
     found = take(resampler.mean((area + influence)[:, None]), 0)
-    return Estimate(value=float(area), low=max(0.0, found.low), high=min(1.0, found.high))
+    return Estimate(value=float(np.clip(area, 0, 1)), low=max(0.0, found.low), high=min(1.0, found.high))

@@ -57,7 +57,7 @@ class Resampler:
     Args:
         rows: [n] the row that each answer is for. Repeats answer a row several times.
         units: [n] that row's group, or the row again.
-        weights: [n].
+        weights: [n]. Those of a `Correction`'s copies are negative.
     """
 
     def __init__(self, rows: np.ndarray, units: np.ndarray, weights: np.ndarray) -> None:
@@ -87,7 +87,7 @@ class Resampler:
         Resampling five hits out of five gives no interval at all, so it is never narrower than Wilson's.
         """
         weights = self._weights * among
-        if not weights.any():
+        if weights.sum() <= 0:
             return None
         resampled = self.mean(marked, among)
         share = resampled.value.clip(0, 1)

@@ -27,7 +27,11 @@ class Performance(Scores):
 
 
 class Protocol(Settings):
-    """How the figures were measured. `folds` is 1 for a held-out split and 0 for a fitted model's test."""
+    """How the figures were measured. `folds` is 1 for a held-out split and 0 for a fitted model's test.
+
+    Attributes:
+        drawn: for a history with gaps, the share of tested rows that asked for a test that was not ordered.
+    """
 
     folds: int
     repeats: int
@@ -37,6 +41,8 @@ class Protocol(Settings):
     weighted: bool
     priced_errors: bool
     method: str
+    by_time: bool
+    drawn: float | None
 
 
 class Rival(Scores):
@@ -113,6 +119,7 @@ class Findings(Performance):
     subgroups: tuple[Subgroup, ...]
     without: Scores | None
     full_cost: float
+    effective_rows: float | None
     confusion: Array
     usage: Array
     spend: Array

@@ -18,7 +18,9 @@ from dmp_jax.stopping.chooser import Chooser
 from dmp_jax.stopping.frontier import UnmetAim
 from dmp_jax.tables.labels import class_indices
 from dmp_jax.tables.modalities import Modalities
+from dmp_jax.training.history import History
 from dmp_jax.training.sample import Sample
+from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method
 
 # Besides the model's own money, this share of it is tried.
@@ -29,6 +31,7 @@ class Fold:
     """Follows a recipe on all but the `test` rows. `classes` and the error `costs` are the whole sample's.
 
     Attributes:
+        test: the rows that judge. For a history with gaps, set it to the corrected ones before any run.
         unmet: why the aim could not be met, if the nearest setting is judged in its place.
     """
 
@@ -127,12 +130,14 @@ class Fold:
         columns = [column for columns in self.model.modalities.columns for column in columns]
         bundle = {"name": "everything", "cost": 1, "columns": columns, "if_missing": "billed"}
         stop, aim = self._recipe.stop, self._recipe.aim
+        # One bundle cannot say which of its tests were not ordered, so they are drawn beforehand.
+        history = History.of(generator(self._key), self._rest, self.model.modalities, self.model.schema)
         peer: Chooser = Recipe(
             modalities=Modalities.from_rows([bundle]),
             method=FixedOrder(),
             aim=Aim(sensitivity=aim.sensitivity, positive=aim.positive),
             stop=Stop(positive=stop.positive, threshold=stop.threshold),
             error_costs=self._recipe.error_costs,
-        ).learn(self._key, self._rest)
+        ).learn(self._key, history.for_training() if history else self._rest)
         answers = Replay(peer.model, self.test, self._classes).answers([buying(peer, aim)])
         return answers.replace(cost=Replay(self.model, self.test, self._classes).full_bills()[:, None])

@@ -20,6 +20,7 @@ from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model, check_model, parts_played
 from dmp_jax.stopping.chooser import Chooser, FewRowsWarning, with_class
 from dmp_jax.stopping.trial import Part, Trial
+from dmp_jax.training.correction import correction_for
 from dmp_jax.training.sample import Sample
 
 # More would change the curve's settings little.
@@ -47,6 +48,9 @@ def evaluate(
 
     The settings along the curve by mean cost are those that keep closest to the model's own best-informed
     answers on these rows, so their labels choose nothing.
+
+    The rows may be a log, or a history in which tests were `not ordered`. The figures are then estimates for
+    new cases, which can have any test. If the rows lack too much for that, a `ValueError` says what.
 
     Args:
         model: from `fit` or `load`.
@@ -80,12 +84,16 @@ def evaluate(
     )
     scope.check(model.classes, named.positive)
     sample, remarks = _new_rows(model, Sample.of(x, y, sample_weight, stakes, groups=groups))
+    real = np.arange(len(sample))
+    if correction := correction_for(model, sample, stop):
+        sample, real = correction.sample, real[~correction.drawn]
     tested = np.arange(len(sample))
     scorer = Scorer(sample, tested, model, model.classes, model.error_costs, demands)
     replay, grid = Replay(model, sample, model.classes, named.positive), Grid.of(model, stop, curves)
 
     with warnings.catch_warnings(action="ignore", category=FewRowsWarning):
-        unlabelled = dataclasses.replace(sample[sampled(len(sample), _MOST_ROWS_TO_CHOOSE_ON)], y=None)
+        own = sample.without_copies()
+        unlabelled = dataclasses.replace(own[sampled(len(own), _MOST_ROWS_TO_CHOOSE_ON)], y=None)
         chooser = Chooser(model, Trial(held_out=(Part.of(model, unlabelled),)), answering_all(stop))
         points = Points.of(chooser, Aim(metric=aim.metric, positive=aim.positive), stop, grid)
     run, rivals = replay.run(points), {}
@@ -101,11 +109,12 @@ def evaluate(
         scope=scope,
         grid=grid,
         demands=demands,
-        cases=pick_cases(model, stop, sample, run.chosen, scorer.truth, model.classes),
+        cases=pick_cases(model, stop, sample, run.chosen, scorer.truth, model.classes, real),
         folds=0,
         repeats=1,
         points=points,
         remarks=remarks,
+        correction=correction,
     )
     return evaluation.replace(_details=evaluation._details.replace(model=model, points=points))
 

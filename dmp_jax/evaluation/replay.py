@@ -13,13 +13,15 @@ from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.stakes import relative_stakes, staked
 from dmp_jax.tables.column import UNKNOWN_CATEGORY
+from dmp_jax.tables.gaps import by_modality
 from dmp_jax.training.sample import Sample
 
 
 class Answers(Node):
     """[n, P] the class named for each row, its bill, its wait and any referral, under each of P settings.
 
-    `risk` is the probability given to the positive class, or 0 without one.
+    `risk` is the probability given to the positive class, or 0 without one. `unsupported` marks a row that
+    asked for a test which no case of its kind had in the history.
     """
 
     predicted: Array
@@ -27,6 +29,7 @@ class Answers(Node):
     time: Array
     referred: Array
     risk: Array
+    unsupported: Array
 
 
 class Purchases(Node):
@@ -68,6 +71,9 @@ class Replay:
     def __init__(self, model: Model, test: Sample, classes: Sequence[Any], positive: Any = None) -> None:
         self._model, self.numbers = model, model.schema.numbers(test.x)
         self._stakes = relative_stakes(model, test.stakes, len(test))
+        self._lacking = np.zeros((len(test), len(model.modalities)), bool)
+        if test.lacking is not None:
+            self._lacking = by_modality(model.schema, test.lacking)
         self._is_positive = np.array([label == positive for label in model.classes], np.float32)
         self._class_of = np.array([classes.index(label) for label in model.classes], np.int16)
 
@@ -88,7 +94,12 @@ class Replay:
         if not stops:
             none = np.zeros((count, 0))
             return Answers(
-                predicted=none.astype(np.int16), cost=none, time=none, referred=none > 0, risk=none
+                predicted=none.astype(np.int16),
+                cost=none,
+                time=none,
+                referred=none > 0,
+                risk=none,
+                unsupported=none > 0,
             )
         distinct = [stop for place, stop in enumerate(stops) if stop not in stops[:place]]
         flat = concatenate([answers for answers, _ in self._pursue(distinct)])
@@ -110,6 +121,7 @@ class Replay:
                 time=book.delays.money(outcome.elapsed),
                 referred=outcome.referred,
                 risk=outcome.probs @ self._is_positive,
+                unsupported=((outcome.acquired | outcome.declined) & self._lacking[row]).any(axis=1),
             )
             paid = book.payments(batch.fetch_cases().settled, outcome.order, outcome.round)
             confidence = outcome.probs[np.arange(len(row)), outcome.class_index]
@@ -123,7 +135,7 @@ class Replay:
     def full_bills(self) -> np.ndarray:
         """[n] the bill for all that each row could have bought, so that a gap does not count as a saving."""
         modalities = self._model.modalities
-        book, declined = modalities.book, self.gaps() & ~np.array(modalities.billed)
+        book, declined = modalities.book, self.gaps() & ~np.array(modalities.billed) & ~self._lacking
         rows = np.flatnonzero(declined.any(axis=1))
         obtainable = declined[rows] @ book.requirements[:, : len(modalities)].T.astype(np.float32) == 0
         bills = np.full(len(declined), modalities.total)

@@ -27,6 +27,7 @@ class Evaluation(Findings):
         subgroups: the figures for each value of each column in `by`.
         without: the figures, as [M] arrays, if each modality in turn cannot be had; or None.
         full_cost: the mean bill for buying all that was available.
+        effective_rows: for a history with gaps, its effective sample size; otherwise None.
         confusion: [K, K] the answered rows' weight for each [truth, prediction], averaged over repeats.
         usage: [I] the share of cases that took each of `items`.
         spend: [I] the part of the mean bill that each accounts for.

@@ -1,5 +1,6 @@
 """From the answers on test rows to figures with intervals."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -43,7 +44,8 @@ class Scorer:
         self.weights = sample.weights[tested] / np.bincount(tested)[tested]
         self.positive = None if positive is None else class_index(positive, classes)
         self._ill, self._sensitivity = self.truth == self.positive, demands.aim.sensitivity
-        self.resampler = Resampler(tested, sample.units[tested], self.weights)
+        self.resampler = Resampler(sample.positions[tested], sample.units[tested], self.weights)
+        self._most = model.modalities.total
 
     def performance(self, run: Run, grid: Grid) -> Performance:
         return Performance(
@@ -81,7 +83,7 @@ class Scorer:
             measure=measure,
             at_sensitivity=sensitivity if measure == "false alarms" else None,
             loss=float(self.resampler.mean(losses[1], among).value[0]),
-            lead=take(self.resampler.mean(losses[1] - losses[0], among), 0),
+            lead=take(self._lead(losses[0], losses[1], ours.unsupported | theirs.unsupported, among), 0),
         )
 
     def diagnostics(self, chosen: Answers, prevalence: float | None) -> Diagnostics | None:
@@ -101,7 +103,28 @@ class Scorer:
         return min(leads, key=lambda lead: lead.value, default=None)
 
     def _between(self, ours: Answers, theirs: Answers) -> Estimate | None:
-        return self.resampler.mean(self._loss(theirs) - self._loss(ours)) if ours.cost.size else None
+        unsupported = ours.unsupported | theirs.unsupported
+        return self._lead(self._loss(ours), self._loss(theirs), unsupported) if ours.cost.size else None
+
+    def _lead(
+        self, ours: np.ndarray, theirs: np.ndarray, unsupported: np.ndarray, among: np.ndarray | bool = True
+    ) -> Estimate:
+        most = max(1, ours.max(), theirs.max())
+        return self._widened(self.resampler.mean, theirs - ours, among, unsupported, (-most, most))
+
+    def _widened(
+        self,
+        estimate: Callable[..., Any],
+        values: np.ndarray,
+        among: np.ndarray | bool,
+        unsupported: np.ndarray,
+        ends: tuple[float, float] = (0, 1),
+    ) -> Any:
+        """An estimate whose interval allows for any value between the `ends` in the unsupported rows."""
+        if (found := estimate(values, among)) is None or not unsupported.any():
+            return found
+        low, high = (estimate(np.where(unsupported, end, values), among) for end in ends)
+        return found.replace(low=np.minimum(low.low, found.low), high=np.maximum(high.high, found.high))
 
     def _loss(self, answers: Answers) -> np.ndarray:
         return self.costs[self.truth[:, None], answers.predicted] * self.stakes[:, None]
@@ -113,12 +136,18 @@ class Scorer:
         return Curve(**vars(self._scores(answers)), limit=limits) if len(limits) else None
 
     def _scores(self, answers: Answers, refers: bool = False, among: np.ndarray | bool = True) -> Scores:
-        share, mean = self.resampler.share, self.resampler.mean
+        def share(marked: np.ndarray, among: np.ndarray | bool) -> Any:
+            return self._widened(self.resampler.share, marked, among, answers.unsupported)
+
+        def mean(values: np.ndarray, among: np.ndarray | bool, most: float = 0) -> Estimate:
+            ends = 0, max(most, values.max())
+            return self._widened(self.resampler.mean, values, among, answers.unsupported, ends)
+
         counted = answered(answers, among) if refers else among
+        counted = counted if np.sum(self.weights * counted) > 0 else among
         error = share(answers.predicted != self.truth[:, None], counted)
-        assert error is not None
         scores = Scores(
-            cost=mean(answers.cost, among),
+            cost=mean(answers.cost, among, self._most),
             error=error,
             error_cost=mean(self._loss(answers), counted) if self.prices_errors else error,
             referred=share(answers.referred, among) if refers else None,

@@ -19,6 +19,10 @@ def count_folds(sample: Sample, folds: int | None, repeats: int) -> int:
     for name, value in (("folds", 1 if folds is None else folds), ("repeats", repeats)):
         if not isinstance(value, numbers.Integral) or value < 1:
             raise ValueError(f"{name} is {value!r}; it must be a whole number, 1 or more")
+    if sample.times is not None and (folds not in (None, 1) or repeats > 1):
+        raise ValueError(
+            "time makes one split, with the latest rows as the test; leave out folds and repeats"
+        )
     most, second = sample.largest_classes()
     units = "rows" if sample.groups is None else "groups"
     if most < 4 or second < 2:
@@ -27,16 +31,19 @@ def count_folds(sample: Sample, folds: int | None, repeats: int) -> int:
             f"on different {units}; at least 4 and 2 are needed"
         )
     if folds is None:
-        return min(_FOLDS, most) if len(sample) <= _MOST_ROWS_FOR_FOLDS else 1
+        return min(_FOLDS, most) if len(sample) <= _MOST_ROWS_FOR_FOLDS and sample.times is None else 1
     if folds > most:
         raise ValueError(f"folds is {folds}, but the largest class has only {most} {units}; use fewer folds")
     return int(folds)
 
 
 def held_out_rows(key: Array, sample: Sample, folds: int, repeats: int) -> list[np.ndarray]:
-    """The test rows of each split: stratified by class, with every group on one side."""
+    """The test rows of each split: stratified by class or else the latest, with every group on one side."""
     keys = [jax.random.fold_in(key, repeat) for repeat in range(repeats)]
     if folds == 1:
         share = min(_TEST_SHARE, _MOST_TEST_ROWS / len(sample))
-        return [split_rows(key, sample.y, groups=sample.groups, share=share)[1] for key in keys]
+        return [
+            split_rows(key, sample.y, groups=sample.groups, share=share, times=sample.times)[1]
+            for key in keys
+        ]
     return [rows for key in keys for rows in fold_rows(key, sample.y, sample.groups, folds)]

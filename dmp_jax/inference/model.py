@@ -7,7 +7,7 @@ import numpy as np
 
 from dmp_jax.core.aim import Aim
 from dmp_jax.core.catalog import Catalog
-from dmp_jax.core.node import Array, Node, static
+from dmp_jax.core.node import Array, Node, Settings, static
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Stop
 from dmp_jax.core.target import Target
@@ -16,6 +16,22 @@ from dmp_jax.inference.row_parts import RowParts, digest
 from dmp_jax.tables.encoding import Encoder
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.tables.schema import Schema
+
+
+class Expected(Settings):
+    """What a fit expects of new cases under the model's `Stop`, for a log to be checked against.
+
+    Attributes:
+        cost: the mean bill.
+        bought: the share of cases that buy each modality.
+        declined: the share that ask for each and get no result.
+        rows: the effective number of rows that these come from.
+    """
+
+    cost: float
+    bought: tuple[float, ...]
+    declined: tuple[float, ...]
+    rows: float
 
 
 class Model(Node):
@@ -37,6 +53,7 @@ class Model(Node):
         aim: what `stop` was chosen to meet, or None.
         typical_stake: the mean of the stakes given to `fit`. A case with no stake is taken to have this.
         row_parts: tells which rows it was fitted on.
+        expected: what the fit expects of new cases, or None if it chose no `Stop`.
     """
 
     policy: Policy
@@ -54,6 +71,7 @@ class Model(Node):
     aim: Aim | None = static(default=None)
     typical_stake: float | None = static(default=None)
     row_parts: RowParts | None = static(default=None)
+    expected: Expected | None = static(default=None)
 
     @property
     def target(self) -> Target:
@@ -86,4 +104,5 @@ def reprice(model: Model, prices: Mapping[Any, Any]) -> Model:
     Its saved `Stop` is kept; `calibrate` again if that was chosen to meet a mean cost.
     """
     modalities = model.modalities.repriced(prices)
-    return model.replace(modalities=modalities, catalog=model.catalog.replace(prices=modalities.prices))
+    catalog = model.catalog.replace(prices=modalities.prices)
+    return model.replace(modalities=modalities, catalog=catalog, expected=None)

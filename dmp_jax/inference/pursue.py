@@ -1,6 +1,7 @@
 """Replays a table: each row buys what the model asks for, and sees nothing else."""
 
 import functools
+import warnings
 from typing import Any
 
 import jax
@@ -15,11 +16,15 @@ from dmp_jax.core.stop import Limits, Stop
 from dmp_jax.core.trace import Trace, check_answered
 from dmp_jax.inference.batch import Batch, blocks, chunk_size, encode_rows
 from dmp_jax.inference.devices import Devices, mesh_of, with_automatic_axes
+from dmp_jax.inference.exploration import with_exploration
 from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model, check_model
 from dmp_jax.inference.stakes import relative_stakes, staked
 from dmp_jax.tables.frames import as_table, is_one_row
+from dmp_jax.tables.gaps import by_modality, may_have_gaps, unordered_cells
+from dmp_jax.tables.log import split_log
+from dmp_jax.tables.names import listed
 
 
 def pursue(
@@ -30,6 +35,8 @@ def pursue(
     history: bool = False,
     devices: Devices = None,
     stakes: Any = None,
+    explore: Any = None,
+    key: Any = None,
 ) -> Trace:
     """Classifies each row from the modalities that it buys.
 
@@ -47,13 +54,18 @@ def pursue(
             `jit`, shard `x` yourself instead.
         stakes: [B] what is at risk in each case, such as a loan's amount. More is spent where it is high,
             if the `Stop` has a `tradeoff` or a `confidence`.
+        explore: the share of cases that go on when the model wants no more, and buy in a random order
+            whatever the limits allow. Their results are what a later fit learns from. It may be [B].
+        key: a JAX key or a seed that draws those cases, or [B] keys. Give a new one in each call.
     """
     check_model(model)
     if is_one_row(x) or (getattr(x, "ndim", 2) == 1 and not hasattr(x, "iloc")):
         table = as_table(x) if is_one_row(x) else x[None]
-        return take(pursue(model, table, stop, history=history, devices=devices, stakes=stakes), 0)
-    x = x if is_traced(x) else as_table(x)
+        options = {"history": history, "devices": devices, "stakes": stakes, "explore": explore, "key": key}
+        return take(pursue(model, table, stop, **options), 0)
+    x, log = (x, None) if is_traced(x) else split_log(as_table(x))
     limits = staked(_for_rows(model, stop, x.shape[0]), relative_stakes(model, stakes, x.shape[0]))
+    limits = with_exploration(limits, explore, key)
     # Under `jit` even a constant is traced, which reveals a caller that closed over all its arguments.
     if is_traced((model, x, limits, jnp.add(0, 0))):
         if devices is not None:
@@ -67,10 +79,27 @@ def pursue(
         return make_trace(model, *jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
     results, mesh = [], mesh_of(devices, local=True)
     size = chunk_size(len(x)) * (1 if mesh is None else mesh.size)
+    unanswered = np.zeros((len(x), len(model.modalities)), bool)
     for rows in blocks(len(x), size):
-        batch = Batch.of(model, model.schema.numbers(x, rows), take(limits, rows), size, mesh)
-        results.append(_run(model, batch, history))
-    return make_trace(model, *concatenate(results))
+        numbers = model.schema.numbers(x, rows)
+        results.append(_run(model, Batch.of(model, numbers, take(limits, rows), size, mesh), history))
+        if may_have_gaps(model.modalities, log):
+            cells = unordered_cells(model.modalities, model.schema, numbers, log and log[rows])
+            unanswered[rows] = by_modality(model.schema, cells)
+    trace = make_trace(model, *concatenate(results))
+    _warn_of_gaps(trace, unanswered & (trace.declined | trace.acquired))
+    return trace
+
+
+def _warn_of_gaps(trace: Trace, unanswered: np.ndarray) -> None:
+    if unanswered.any():
+        names = listed(trace.names[m] for m in np.flatnonzero(unanswered.any(axis=0)))
+        warnings.warn(
+            f"some rows asked for a test that was not ordered at the time ({names}). With no value to give, "
+            "the replay treats it as declined, so new cases will cost more and be answered differently; "
+            "evaluate corrects for that",
+            stacklevel=3,
+        )
 
 
 def case_inputs(model: Model, x: Any, stop: Stop | None = None) -> tuple[Limits, Values]:
@@ -134,6 +163,8 @@ def make_trace(model: Model, outcome: Outcome, history: Array = None) -> Trace:
         round=outcome.round,
         time=model.catalog.book.delays.money(outcome.elapsed),
         referred=outcome.referred,
+        declined=outcome.declined,
+        explored=outcome.explored,
         stopped_at=outcome.stopped_at,
         history=history,
         classes=model.classes,

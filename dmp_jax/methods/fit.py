@@ -32,6 +32,7 @@ def fit(
     error_costs: Mapping[Any, float] | None = None,
     groups: Any = None,
     stakes: Any = None,
+    time: Any = None,
     devices: Devices = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
@@ -41,7 +42,8 @@ def fit(
     Args:
         key: a JAX key or a seed. The same key gives the same model.
         x: a data frame or an [N, D] array of raw values: numbers, categories and missing cells. Or
-            a tabular TFDS data source. An array may be a memory map.
+            a tabular TFDS data source. An array may be a memory map. A data frame may be a log, with a
+            `Decision.to_dict()` in each row.
         y: [N] labels, numbers or text. With a data source, the label's name, if not its usual one.
         modalities: the price list. Without one, every column costs 1.
         aim: what the model's `Stop` must achieve on new cases. To choose it, a small table with no
@@ -57,6 +59,7 @@ def fit(
         groups: [N] ids; rows that share one stay on the same side of the validation split.
         stakes: [N] what is at risk in each case, such as a loan's amount. They scale the error costs when
             the `Stop` is chosen. Those of `validation` come fourth in it.
+        time: [N] dates or numbers. The latest rows are then the validation rows.
         devices: share each training batch among "all" devices, a number of them, or a list. Across hosts,
             call `jax.distributed.initialize` first, and make the same call on each.
         checkpoint: a folder in which training saves its state. The same call goes on from there, and
@@ -82,5 +85,5 @@ def fit(
         checkpoint=checkpoint,
         progress=progress,
     )
-    sample = Sample.of(x, y, sample_weight, stakes, groups=groups)
+    sample = Sample.of(x, y, sample_weight, stakes, groups=groups, time=time)
     return recipe.fit(key, sample, Sample.of_validation(validation))[0]

@@ -20,16 +20,17 @@ from dmp_jax.inference.model import Model
 from dmp_jax.inference.stakes import relative_stakes
 from dmp_jax.methods.lookup import default_method
 from dmp_jax.stopping import cross_fit
-from dmp_jax.stopping.chooser import Chooser, voucher_of, with_class
+from dmp_jax.stopping.chooser import Chooser, refuse_assurance_on_gaps, voucher_of, with_class
 from dmp_jax.stopping.trial import Part, Trial
 from dmp_jax.tables.column import CellWarning
 from dmp_jax.tables.modalities import Modalities
 from dmp_jax.training.checkpoints import Checkpoints
+from dmp_jax.training.correction import Correction, correct
 from dmp_jax.training.loop import Trainer
 from dmp_jax.training.prepare import prepare_samples
 from dmp_jax.training.sample import Sample
 from dmp_jax.training.splits import as_key, set_aside
-from dmp_jax.training.task import Method, Task
+from dmp_jax.training.task import Method, Rows, Task
 
 # With assurance, half of a small table vouches. A large one gives this many rows, or the least share.
 _VOUCHING_SHARES, _ENOUGH_TO_VOUCH = (0.15, 0.5), 5000
@@ -59,7 +60,8 @@ class Recipe:
         chooser = self.learn(key, sample, validation)
         aim = with_class(self.aim, chooser.model.classes)
         stop = chooser.choose(aim) if self.chooses else self.stop
-        return chooser.model.replace(stop=stop, aim=None if aim == Aim() else aim), chooser
+        expected = chooser.expected(stop) if self.chooses else None
+        return chooser.model.replace(stop=stop, aim=None if aim == Aim() else aim, expected=expected), chooser
 
     def learn(self, key: Array, sample: Sample, validation: Sample | None = None) -> Chooser:
         """All but the choice of the `Stop`."""
@@ -71,12 +73,12 @@ class Recipe:
                 "give stakes for both x and validation, as (x, y, sample_weight, stakes), or neither"
             )
         make_room()
-        key, table_rows, vouching = as_key(key), len(sample), None
+        key, table, vouching = as_key(key), sample, None
         split_key, method_key = jax.random.split(key)
         aside_key, fold_key, draw_key = jax.random.split(jax.random.fold_in(split_key, 1), 3)
         if self.aim.assurance is not None and self.aim.has_demands:
             sample, vouching = _set_aside(aside_key, sample)
-        task, training, held_out = prepare_samples(
+        task, training, held_out, history = prepare_samples(
             split_key,
             sample,
             validation,
@@ -90,6 +92,9 @@ class Recipe:
         # What is wrong with these is said before the wait.
         resolve(task.blank, self.stop, 1)
         aim = with_class(self.aim, task.blank.classes)
+        if vouching is not None:
+            with warnings.catch_warnings(action="ignore", category=CellWarning):
+                refuse_assurance_on_gaps(task.blank, table)
 
         trainer = self._trainer(method_key, method, task)
         task = task.replace(trainer=trainer, blank=task.blank.replace(aim=aim if self.chooses else None))
@@ -97,15 +102,15 @@ class Recipe:
             if not isinstance(policy := method.fit(method_key, task), Policy):
                 raise ValueError(f"a method's fit must return a Policy, not a {type(policy).__name__}")
             model = task.model(jax.device_put(policy)).replace(method=method)
+            correction = correct(history, model, self.stop) if history and self.chooses else None
             if validation is None and self._needs_every_row() and cross_fit.is_worthwhile(task, sample, aim):
                 order = np.concatenate([training, held_out])
                 rows = concatenate([task.train, task.validation]).replace(weights=sample.weights[order])
-                own = Part(policy=model.policy, rows=rows, stakes=_stakes(model, sample, order))
-                trial = cross_fit.cross_fit(fold_key, method, task, own, take(sample.groups, order))
+                own = _judged(model, rows, sample, order, correction)
+                trial = cross_fit.cross_fit(fold_key, method, task, rows, own, take(sample.groups, order))
             else:
-                stakes = _stakes(model, validation or sample, held_out)
-                part, every = Part(policy=model.policy, rows=task.validation, stakes=stakes), held_out >= 0
-                trial = Trial.after_fit(part, ~every, every)
+                part, origin = _judged(model, task.validation, validation or sample, held_out, correction)
+                trial = Trial.after_fit(part, origin < 0, origin >= 0)
         for name in ("devices", "checkpoint"):
             if getattr(self, name) is not None and not trainer.stages:
                 warnings.warn(
@@ -113,7 +118,7 @@ class Recipe:
                 )
         # A rare category may fall wholly among the rows set aside, which is no fault of the user's.
         with warnings.catch_warnings(action="ignore", category=CellWarning):
-            voucher = vouching and voucher_of(draw_key, model, vouching, table_rows)
+            voucher = vouching and voucher_of(draw_key, model, vouching, len(table))
         return Chooser(model, trial, self.stop, voucher or None)
 
     def _needs_every_row(self) -> bool:
@@ -128,8 +133,17 @@ class Recipe:
         return Trainer(mesh=mesh_of(self.devices), checkpoints=checkpoints, progress=self.progress)
 
 
-def _stakes(model: Model, sample: Sample, rows: np.ndarray) -> Array:
-    return relative_stakes(model, take(sample.stakes, rows), len(rows))
+def _judged(
+    model: Model, encoded: Rows, sample: Sample, rows: np.ndarray, correction: Correction | None
+) -> tuple[Part, np.ndarray]:
+    """What stands for these rows when a `Stop` is chosen, and which of them each row comes from."""
+    if correction is None:
+        stakes = relative_stakes(model, take(sample.stakes, rows), len(rows))
+        return Part(policy=model.policy, rows=encoded, stakes=stakes), np.arange(len(rows))
+    chosen, places = correction.rows_of(rows), np.zeros(len(sample), int)
+    places[rows] = np.arange(len(rows))
+    with warnings.catch_warnings(action="ignore", category=CellWarning):
+        return Part.of(model, correction.sample[chosen]), places[correction.origin[chosen]]
 
 
 def _set_aside(key: Array, sample: Sample) -> tuple[Sample, Sample]:

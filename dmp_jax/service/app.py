@@ -62,9 +62,9 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def make_app(model: Model, token: str | None = None, **notation: str | None) -> FastAPI:
-    """The service, with its code compiled. `notation` holds the `decimal` and `dates` of typed answers."""
-    turns = Turns(model, **notation)
+def make_app(model: Model, token: str | None = None, **options: Any) -> FastAPI:
+    """The service, with its code compiled. `options` are those of `Turns`."""
+    turns = Turns(model, **options)
     turns.warm_up()
     app = FastAPI(
         title="dmp serve",

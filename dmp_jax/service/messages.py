@@ -64,6 +64,8 @@ class Case(_Message):
     """In the unit of the price list's delay."""
     explain: bool = False
     """Also say why each modality is asked for, which takes longer."""
+    key: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    """From the first reply of a server that explores. It decides whether this case does."""
 
 
 class Order(_Message):
@@ -126,6 +128,10 @@ class Turn(_Message):
     ending: str | None
     """The same in a sentence, once it is done."""
     values: list[Reading]
+    key: int | None
+    """If the server explores, send this back with each later turn of the case."""
+    log: dict[str, Cell] | None
+    """Once the case is done, its row for a log of decisions, as `Decision.to_dict` gives it."""
 
 
 class ColumnInfo(_Message):

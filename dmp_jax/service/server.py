@@ -3,6 +3,7 @@
 import functools
 import os
 import socket
+from typing import Any
 
 import jax
 import uvicorn
@@ -28,13 +29,11 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(
-    listener: socket.socket, model: Model, workers: int, token: str | None, **notation: str | None
-) -> None:
+def serve(listener: socket.socket, model: Model, workers: int, token: str | None, **options: Any) -> None:
     """Runs until it is interrupted. A worker that dies is replaced."""
     config = uvicorn.Config(
         # Each worker is sent this model, so that all agree even if its file is replaced meanwhile.
-        functools.partial(make_app, jax.device_get(model), token, **notation),
+        functools.partial(make_app, jax.device_get(model), token, **options),
         factory=True,
         workers=workers,
         access_log=False,

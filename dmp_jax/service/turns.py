@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import secrets
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -44,8 +45,15 @@ class CaseError(ValueError):
 class Turns:
     """One model's side of every case. It is not for threads, since it catches warnings."""
 
-    def __init__(self, model: Model, *, decimal: str | None = None, dates: str | None = None) -> None:
-        self._model, self._runner = model, Runner.of(model)
+    def __init__(
+        self,
+        model: Model,
+        *,
+        decimal: str | None = None,
+        dates: str | None = None,
+        explore: float | None = None,
+    ) -> None:
+        self._model, self._runner, self._explore = model, Runner.of(model), explore
         self._notation = {"decimal": decimal or ("," if model.decimal_comma else None), "dates": dates}
         self._caps = {name: _cap(getattr(model.stop, name), name) for name in CAPS}
         self.info = _describe(model, self._runner.fingerprint, self._caps)
@@ -62,11 +70,13 @@ class Turns:
             for name, own in self._caps.items()
             if (value := getattr(case, name)) is not None and (own is None or value < own)
         }
+        key = self._key(case)
         # A warning would write a value to the log. The reply carries it as a doubt.
         with warnings.catch_warnings(action="ignore"), _at():
             known = self._read(case.known, readings)
             readings = {j: reading for j, reading in readings.items() if reading.value is not None}
-            state = live.start(model, model.stop.replace(**tighter), known=known, stakes=case.stakes)
+            stop = model.stop.replace(**tighter)
+            state = live.start(model, stop, known=known, stakes=case.stakes, explore=self._explore, key=key)
             for number, group in itertools.groupby(enumerate(case.answers), lambda pair: pair[1].round):
                 answers = list(group)
                 if number is not None:
@@ -74,7 +84,15 @@ class Turns:
                         members = [model.modalities.index(answer.modality) for _, answer in answers]
                         state = with_round(self._runner, state, members)
                 state = self._told(state, answers, readings)
-            return self._turn(state, list(readings.values()), case.explain)
+            return self._turn(state, list(readings.values()), case.explain, key)
+
+    def _key(self, case: Case) -> int | None:
+        """The server keeps nothing, so a case's key is drawn once and then travels with it."""
+        if self._explore is None:
+            return None
+        if case.key is None and case.answers:
+            raise CaseError("this server explores, so each turn needs the key from the case's first reply")
+        return secrets.randbits(53) if case.key is None else case.key
 
     def _told(self, state: State, answers: list[tuple[int, Answer]], readings: dict[int, Reading]) -> State:
         while answers:
@@ -109,7 +127,7 @@ class Turns:
                 readings[j] = Reading(column=str(column.name), value=value, text=text, doubt=doubt)
         return checked
 
-    def _turn(self, state: State, readings: list[Reading], explain: bool) -> Turn:
+    def _turn(self, state: State, readings: list[Reading], explain: bool, key: int | None) -> Turn:
         model, columns = self._model, self._model.schema.columns
         decision, orders = live.decide(model, state), list[Order]()
         for name, price, fees in live.quote(model, state, live.next_round(model, state)):
@@ -142,6 +160,8 @@ class Turns:
             reason=str(decision.reason),
             ending=None if orders else ending(decision),
             values=readings,
+            key=key,
+            log=None if orders else decision.to_dict(),
         )
 
 

@@ -19,6 +19,13 @@ _KIND = "dmp_jax case"
 _ENDLESS = 1e38
 
 
+class Exploration(NamedTuple):
+    """A case's chance of exploring, and the words of the key that decides whether it does."""
+
+    chance: float
+    key: tuple[int, ...]
+
+
 class Record(NamedTuple):
     """What the text holds.
 
@@ -28,12 +35,14 @@ class Record(NamedTuple):
         known: the values known at the start, by column.
         answers: each modality that was answered, in order; its values, or None if no result came; and
             whether it was billed.
+        exploration: None if the case had no chance of exploring.
     """
 
     model: str
     stop: Stop
     known: dict[str, Cell]
     answers: list[tuple[str, dict[str, Cell] | None, bool]]
+    exploration: Exploration | None
 
 
 def write(record: Record) -> str:
@@ -50,6 +59,8 @@ def write(record: Record) -> str:
             dict(zip(("modality", "values", "billed"), answer, strict=True)) for answer in record.answers
         ],
     }
+    if record.exploration is not None:
+        body["exploration"] = record.exploration._asdict()
     return json.dumps(body | {"sha256": checksum(body)})
 
 
@@ -73,7 +84,8 @@ def read(text: str | bytes) -> Record:
         raise ValueError(f"{DAMAGED}: its checksum does not match, so it was altered; use an earlier copy")
     match body:
         case {"model": str(model), "stop": dict(stop), "known": known, "answers": list(answers)}:
-            return Record(model, _stop(stop), _cells(known), [_answer(answer) for answer in answers])
+            told = [_answer(answer) for answer in answers]
+            return Record(model, _stop(stop), _cells(known), told, _exploration(body.get("exploration")))
     raise _misshapen("fields")
 
 
@@ -104,6 +116,16 @@ def _stop(fields: dict[str, Any]) -> Stop:
                 positive = None if index is None else int(index)
                 return Stop(**amounts, exhaust=exhaust, require=require, forbid=forbid, positive=positive)
     raise _misshapen("stopping settings")
+
+
+def _exploration(fields: Any) -> Exploration | None:
+    match fields:
+        case None:
+            return None
+        case {"chance": float(chance), "key": [_, *_] as words}:
+            if all(isinstance(word, float) and word.is_integer() and 0 <= word < 2**32 for word in words):
+                return Exploration(chance, tuple(map(int, words)))
+    raise _misshapen("exploration settings")
 
 
 def _cells(values: Any) -> dict[str, Cell]:

@@ -140,7 +140,7 @@ class _OneCase:
 
     def _answer(self, case: Case, stakes: Array) -> dict[str, Array]:
         outcome = core.finish(*self._rules(stakes), case, self._model.error_costs)
-        fields, book = _given(vars(outcome)), self._model.catalog.book
+        fields, book = _given(vars(outcome.replace(declined=None, explored=None))), self._model.catalog.book
         ticks, elapsed = fields.pop("spent"), fields.pop("elapsed")
         return fields | {"cost": book.prices.money(ticks), "ticks": ticks, "time": book.delays.money(elapsed)}
 

@@ -14,6 +14,7 @@ from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Limits, Reason, Stop
 from dmp_jax.core.trace import Trace
 from dmp_jax.inference.batch import map_rows
+from dmp_jax.inference.exploration import with_exploration
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model, check_model
 from dmp_jax.inference.pursue import make_trace, pursue
@@ -55,6 +56,8 @@ def pursue_lazy(
     *,
     batch_size: int = 256,
     stakes: Any = None,
+    explore: Any = None,
+    key: Any = None,
 ) -> Trace:
     """Classifies each item, computing only the modalities that it buys, once each.
 
@@ -67,20 +70,23 @@ def pursue_lazy(
         stop: replaces the model's saved `Stop`.
         batch_size: the most items in one call, and the most whose fees' outputs are in memory together.
         stakes: what is at risk in each item, as in `pursue`.
+        explore: as in `pursue`.
+        key: as in `pursue`.
 
     Raises:
         ExtractorError: an extractor failed. It holds the finished answers, and can resume.
     """
     check_model(model)
-    return _Job(model, items, stop, batch_size, stakes).run(extractors)
+    parts = batches(items, batch_size)
+    limits = staked(resolve(model, stop, len(items)), relative_stakes(model, stakes, len(items)))
+    return _Job(model, items, parts, with_exploration(limits, explore, key)).run(extractors)
 
 
 class _Job:
     """All the items, a batch at a time. After a failure, `run` picks up where it left off."""
 
-    def __init__(self, model: Model, items: Any, stop: Stop | None, batch_size: int, stakes: Any) -> None:
-        self._model, self._items, self._batches = model, items, batches(items, batch_size)
-        self._limits = staked(resolve(model, stop, len(items)), relative_stakes(model, stakes, len(items)))
+    def __init__(self, model: Model, items: Any, parts: Sequence[range], limits: Limits) -> None:
+        self._model, self._items, self._batches, self._limits = model, items, parts, limits
         self._parts = jax.device_put((model.policy, model.catalog, model.encoder))
         self._extractors: Extractors = {}
         self._outcomes: list[Outcome] = []

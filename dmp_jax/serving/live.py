@@ -1,5 +1,6 @@
 """A live case: the model asks for one thing at a time, and is told the answers as they come."""
 
+import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,13 +10,25 @@ import numpy as np
 from dmp_jax.core.node import Array, Node, static, take
 from dmp_jax.core.stop import Reason, Stop
 from dmp_jax.core.trace import check_answered
+from dmp_jax.inference.exploration import key_words, read_chances, with_exploration
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.stakes import relative_stakes, staked
 from dmp_jax.serving import case_text
 from dmp_jax.serving.answers import Cell
 from dmp_jax.serving.runner import Runner
-from dmp_jax.serving.state import Opening, State, check_open, check_unanswered, in_rounds, opened, told
+from dmp_jax.serving.state import (
+    Opening,
+    State,
+    check_open,
+    check_unanswered,
+    declined,
+    held_cells,
+    in_rounds,
+    opened,
+    told,
+)
+from dmp_jax.tables import log
 
 
 class Decision(Node):
@@ -32,6 +45,8 @@ class Decision(Node):
         time: the wait so far, as in `Trace`.
         referred: whether a person should decide the case. `label` still holds the best guess.
         stopped_at: as in `Trace`.
+        declined: the modalities that were asked for and had no result.
+        explored: whether the case was drawn to buy more than the model wanted.
     """
 
     label: Any = static()
@@ -43,6 +58,28 @@ class Decision(Node):
     time: float
     referred: bool
     stopped_at: float | None
+    declined: tuple[str, ...] = static()
+    explored: bool
+    _state: State = dataclasses.field(repr=False, compare=False, metadata={"static": True})
+
+    def to_dict(self) -> dict[str, Any]:
+        """One row of a log, fit for JSON: the case's values by column, and how it went under `dmp_` names.
+
+        A table of such rows, with their labels, can be given to `fit` and `evaluate`.
+        """
+        model, exploration = self._state._opening.model, self._state._opening.exploration
+        return log.entry(
+            model.schema,
+            held_cells(self._state),
+            prediction=self.label,
+            referred=self.referred,
+            cost=self.cost,
+            bought=self.bought,
+            declined=self.declined,
+            explored=self.explored,
+            chance=0.0 if exploration is None else exploration.chance,
+            model=log.model_tag(Runner.of(model).fingerprint),
+        )
 
 
 class Quote(NamedTuple):
@@ -59,6 +96,8 @@ def start(
     *,
     known: Mapping[Any, Any] | None = None,
     stakes: float | None = None,
+    explore: float | None = None,
+    key: Any = None,
 ) -> State:
     """Opens a live case.
 
@@ -68,11 +107,19 @@ def start(
         known: values by column that are already at hand. They are used and not billed. A missing value
             counts as not known.
         stakes: what is at risk in this case, as in `pursue`.
+        explore: the chance that this case buys more than the model wants, as in `pursue`.
+        key: a JAX key or a seed that decides whether it does. Give each case its own.
     """
     runner = Runner.of(model)
     if stakes is not None:
         stop = _with_stakes(model, model.stop if stop is None else stop, stakes)
-    return _start(runner, model, stop, runner.reader.read({} if known is None else known))
+    exploration = None
+    if explore is not None:
+        chance, words = float(read_chances(explore, 1)[0]), key_words(key)
+        if words.ndim > 1:
+            raise ValueError("a live case takes one key, not an array of them")
+        exploration = case_text.Exploration(chance, tuple(words.tolist()))
+    return _start(runner, model, stop, runner.reader.read({} if known is None else known), exploration)
 
 
 def ask(model: Model, state: State, *, top: int = 1, pending: Iterable[str] = ()) -> list[str]:
@@ -174,6 +221,9 @@ def decide(model: Model, state: State) -> Decision:
         time=float(book.delays.money(outcome.elapsed)),
         referred=bool(outcome.referred),
         stopped_at=None if outcome.stopped_at is None else float(outcome.stopped_at),
+        declined=tuple(modalities.names[m] for m in declined(state)),
+        explored=bool(state._opening.limits.extras.any()),
+        _state=state,
     )
 
 
@@ -191,7 +241,7 @@ def resume(model: Model, text: str | bytes) -> State:
             if stop.positive >= len(model.classes):
                 raise ValueError("its positive class is not one of the model's")
             stop = stop.replace(positive=model.classes[stop.positive])
-        state = _start(runner, model, stop, runner.reader.restore(record.known))
+        state = _start(runner, model, stop, runner.reader.restore(record.known), record.exploration)
         for name, values, billed in record.answers:
             modality = model.modalities.index(name)
             check_open(state, modality)
@@ -223,7 +273,16 @@ def _with_stakes(model: Model, stop: Stop, stakes: float) -> Stop:
     return stop.replace(**{name: getattr(limits, name)[0] for name in scaled})
 
 
-def _start(runner: Runner, model: Model, stop: Stop | None, cells: dict[int, Cell]) -> State:
-    limits = take(resolve(model, stop, 1), 0)
+def _start(
+    runner: Runner,
+    model: Model,
+    stop: Stop | None,
+    cells: dict[int, Cell],
+    exploration: case_text.Exploration | None,
+) -> State:
+    limits = resolve(model, stop, 1)
+    if exploration is not None:
+        limits = with_exploration(limits, exploration.chance, np.array(exploration.key, np.uint32))
     known: dict[int, Cell] = {j: cell for j, cell in cells.items() if cell is not None}
-    return opened(runner, Opening(model, model.stop if stop is None else stop, limits, known))
+    stop = model.stop if stop is None else stop
+    return opened(runner, Opening(model, stop, take(limits, 0), known, exploration))

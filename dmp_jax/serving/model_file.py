@@ -38,7 +38,7 @@ def save(model: Model, path: str | os.PathLike[str], *, stop: Stop | None = None
     """
     if not isinstance(model, Model):
         raise ValueError(f"save takes the model and then the path, not a {type(model).__name__}")
-    model = model if stop is None else model.replace(stop=stop, aim=None)
+    model = model if stop is None else model.replace(stop=stop, aim=None, expected=None)
     resolve(model, None, 1)
     description, arrays = _flatten(model)
     header = {"format": FORMAT_VERSION, "model": description, "sha256": _checksum(description, arrays)}
@@ -85,7 +85,8 @@ def fingerprint(model: Model) -> str:
 
     Stored live cases hold it. Fields that are None are left out, so that a later release can add one.
     """
-    return _checksum(*_flatten(model.replace(stop=None, aim=None, method=None), for_fingerprint=True))
+    kept = model.replace(stop=None, aim=None, expected=None, method=None)
+    return _checksum(*_flatten(kept, for_fingerprint=True))
 
 
 def _checksum(description: Any, arrays: Mapping[str, np.ndarray]) -> str:

@@ -104,7 +104,9 @@ def _programs(model_tree: Any, limits_tree: Any, case_tree: Any) -> _Programs:
         outcome = core.finish(
             policy, catalog, limits_tree.unflatten(limits), case_tree.unflatten(case), costs
         )
-        return outcome.replace(spent=None, order=None, round=None, acquired=None)
+        return outcome.replace(
+            spent=None, order=None, round=None, acquired=None, declined=None, explored=None
+        )
 
     return _Programs(jax.jit(begin), jax.jit(advance), jax.jit(finish))
 

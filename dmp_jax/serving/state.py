@@ -23,6 +23,7 @@ class Opening(NamedTuple):
     stop: Stop
     limits: Limits
     known: dict[int, Cell]
+    exploration: case_text.Exploration | None
 
 
 class Answer(NamedTuple):
@@ -59,7 +60,7 @@ class State:
 
     def to_json(self) -> str:
         """The case as plain text, for `resume`. It holds the values that the case was told."""
-        model, stop, limits, known = self._opening
+        model, stop, limits, known, exploration = self._opening
         names = model.modalities.names
 
         def by_name(cells: dict[int, Cell]) -> dict[str, Cell]:
@@ -71,7 +72,8 @@ class State:
             positive=None if stop.positive is None else limits.positive,
         )
         answers = [(names[m], None if c is None else by_name(c), billed) for m, c, billed in self._answers]
-        return case_text.write(case_text.Record(Runner.of(model).fingerprint, stop, by_name(known), answers))
+        record = case_text.Record(Runner.of(model).fingerprint, stop, by_name(known), answers, exploration)
+        return case_text.write(record)
 
     def __repr__(self) -> str:
         modalities = self._opening.model.modalities
@@ -99,6 +101,20 @@ def still_for_sale(state: State) -> list[int]:
 
 def lacking_columns(state: State, modality: int) -> list[int]:
     return [j for j in state._opening.model.schema.members[modality] if j not in state._held]
+
+
+def held_cells(state: State) -> dict[int, Cell]:
+    """All that the case was told, by column. Of a column that two panels share, the first value stands."""
+    cells: dict[int, Cell] = {}
+    for answer in reversed(state._answers):
+        cells |= answer.cells or {}
+    return cells | state._opening.known
+
+
+def declined(state: State) -> list[int]:
+    """The modalities that were asked for, and whose result has not come since."""
+    settled = state._now.position.settled
+    return sorted({a.modality for a in state._answers if a.cells is None and not settled[a.modality]})
 
 
 def what_if(runner: Runner, state: State, modality: int, result: dict[int, float]) -> Outcome:

@@ -12,7 +12,7 @@ from dmp_jax.core.money import Prices
 from dmp_jax.core.node import Node, defined_as
 from dmp_jax.core.policy import Policy
 from dmp_jax.core.stop import Limits, Stop
-from dmp_jax.inference.model import Model
+from dmp_jax.inference.model import Expected, Model
 from dmp_jax.inference.row_parts import RowParts
 from dmp_jax.methods.baselines.astc import ASTC
 from dmp_jax.methods.baselines.cascade import Cascade, CascadePolicy
@@ -62,25 +62,29 @@ _RECORDS: dict[str, tuple[type[Node], str]] = {
     "Limits": (
         Limits,
         "budget confidence tradeoff exhaust required forbidden positive threshold rounds deadline "
-        "refer_above",
+        "refer_above extras",
     ),
     "Stop": (
         Stop,
         "budget confidence tradeoff exhaust require forbid positive threshold rounds deadline refer_above",
     ),
     "Encoder": (Encoder, "source role centre scale knots levels members bounds"),
-    "Modalities": (Modalities, "prices names fees columns requires billed width delays per_round"),
+    "Modalities": (
+        Modalities,
+        "prices names fees columns requires billed width delays per_round not_ordered",
+    ),
     "Column": (Column, "name position categories offset holds unit convention low high"),
     "Schema": (Schema, "columns members width"),
     "Model": (
         Model,
         "policy modalities catalog encoder error_costs stop schema classes method validation_digest "
-        "label_name decimal_comma aim typical_stake row_parts",
+        "label_name decimal_comma aim typical_stake row_parts expected",
     ),
     "Aim": (
         Aim,
         "mean_cost budget metric sensitivity positive specificity error refer assurance rounds deadline",
     ),
+    "Expected": (Expected, "cost bought declined rows"),
     "RowParts": (RowParts, "training validation chance"),
     "Rows": (Rows, "values labels weights"),
     "ASTC": (ASTC, "node_budgets depth ridge"),

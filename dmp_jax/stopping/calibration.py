@@ -9,7 +9,7 @@ import numpy as np
 from dmp_jax.core.aim import Aim, capped, with_keywords
 from dmp_jax.core.stop import Stop
 from dmp_jax.inference.model import Model, check_model, parts_played
-from dmp_jax.stopping.chooser import Chooser, voucher_of
+from dmp_jax.stopping.chooser import Chooser, refuse_assurance_on_gaps, voucher_of
 from dmp_jax.stopping.trial import Trial
 from dmp_jax.training.sample import Sample
 from dmp_jax.training.splits import set_aside
@@ -83,7 +83,8 @@ def calibrate(
 def chooser_for(model: Model, sample: Sample, base: Stop, aim: Aim) -> Chooser:
     """Chooses on these rows. If the aim asks for assurance, most of them are kept to vouch."""
     if aim.assurance is None or not aim.has_demands:
-        return Chooser(model, Trial.of(model, sample), base)
+        return Chooser(model, Trial.of(model, sample, base), base)
+    refuse_assurance_on_gaps(model, sample)
     if used := np.sum(np.logical_or(*parts_played(model, sample.x))):
         raise ValueError(
             f"assurance needs rows that had no part in the fit, and {used} of these {len(sample)} were "
@@ -92,4 +93,4 @@ def chooser_for(model: Model, sample: Sample, base: Stop, aim: Aim) -> Chooser:
     split_key, draw_key = jax.random.split(jax.random.key(0))
     choosing, vouching = set_aside(split_key, sample.units, _VOUCHING_SHARE)
     voucher = voucher_of(draw_key, model, sample[vouching], len(sample))
-    return Chooser(model, Trial.of(model, sample[choosing]), base, voucher)
+    return Chooser(model, Trial.of(model, sample[choosing], base), base, voucher)

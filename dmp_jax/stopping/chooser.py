@@ -8,12 +8,13 @@ import numpy as np
 from dmp_jax.core.aim import Aim
 from dmp_jax.core.node import Array
 from dmp_jax.core.stop import Stop
-from dmp_jax.inference.model import Model
+from dmp_jax.inference.model import Expected, Model
 from dmp_jax.stopping import bounds, thresholds
 from dmp_jax.stopping.assurance import Voucher
 from dmp_jax.stopping.frontier import Frontier, UnmetAim
 from dmp_jax.stopping.sweep import outcome_of
 from dmp_jax.stopping.trial import Part, Trial
+from dmp_jax.tables.gaps import may_have_gaps, unordered_cells
 from dmp_jax.tables.labels import class_index
 from dmp_jax.training.sample import Sample
 from dmp_jax.training.splits import generator
@@ -74,11 +75,23 @@ class Chooser:
         """That of the held-out rows."""
         return float(self._trial.weights @ self.model.catalog.prices.money(self._outcome(stop).spent))
 
+    def expected(self, stop: Stop) -> Expected:
+        """What new cases should buy and be billed."""
+        weights, money = self._trial.weights, self.model.catalog.prices.money
+        outcome = outcome_of(self.model, self._trial.parts, stop)
+        bought = (outcome.acquired & ~self.model.modalities.book.free)[: len(weights)]
+        return Expected(
+            cost=self._trial.mean_bill(money(outcome.spent)),
+            bought=tuple((weights @ bought).clip(0, 1).tolist()),
+            declined=tuple((weights @ outcome.declined[: len(weights)]).clip(0, 1).tolist()),
+            rows=float(1 / (weights @ weights)),
+        )
+
     def _outcome(self, stop: Stop) -> Array:
         return outcome_of(self.model, self._trial.held_out, stop)
 
     def _check_rows(self, aim: Aim) -> None:
-        labels, few = self._trial.labels, None
+        labels, few = self._trial.labels[self._trial.weights > 0], None
         if aim.sensitivity is not None:
             count = int(np.sum(labels == self.model.classes.index(aim.positive)))
             if not count:
@@ -121,6 +134,17 @@ class Chooser:
 def with_class(aim: Aim, classes: tuple[object, ...]) -> Aim:
     """The aim, with its `positive` spelled as in `classes`."""
     return aim if aim.positive is None else aim.replace(positive=classes[class_index(aim.positive, classes)])
+
+
+def refuse_assurance_on_gaps(model: Model, sample: Sample) -> None:
+    """The exact tests need every result that the model may ask for."""
+    if not may_have_gaps(model.modalities, sample.log):
+        return
+    if unordered_cells(model.modalities, model.schema, model.schema.numbers(sample.x), sample.log).any():
+        raise ValueError(
+            "assurance cannot be given from a history in which tests were not ordered, since its figures "
+            "rest on assumptions that no row can check; leave it out, or give complete rows"
+        )
 
 
 def voucher_of(key: Array, model: Model, rows: Sample, table_rows: int) -> Voucher:

@@ -22,13 +22,26 @@ _MOST_TRIMMED = 0.05
 def is_worthwhile(task: Task, sample: Sample, aim: Aim) -> bool:
     """Whether the validation rows are few, and two classes are large enough to be in every fold's fit."""
     enough = _ENOUGH_FOR_A_BILL if aim.error is None and aim.sensitivity is None else _ENOUGH_FOR_MISTAKES
-    return len(task.validation) < enough and min(sample.largest_classes()) >= 2 * _FOLDS
+    is_small = len(task.validation) < enough and min(sample.largest_classes()) >= 2 * _FOLDS
+    # Folds would judge the past by the future.
+    return is_small and sample.times is None
 
 
-def cross_fit(key: Array, method: Method, task: Task, own: Part, groups: np.ndarray | None) -> Trial:
-    """`own` holds the training rows and then the validation rows, with the policy that was fitted on them."""
+def cross_fit(
+    key: Array,
+    method: Method,
+    task: Task,
+    rows: Rows,
+    judged: tuple[Part, np.ndarray],
+    groups: np.ndarray | None,
+) -> Trial:
+    """`rows` are the training rows and then the validation rows.
+
+    `judged` holds the policy that was fitted on them with the rows that judge, and which of `rows` each of
+    those stands for. The two differ only for a history with gaps.
+    """
     fold_key, split_key, fit_key = jax.random.split(key, 3)
-    labels = own.rows.labels
+    labels, (own, origin) = rows.labels, judged
     folds, splits = fold_rows(fold_key, labels, groups, _FOLDS), []
     for fold in folds:
         rest = np.setdiff1d(np.arange(len(labels)), fold)
@@ -38,17 +51,18 @@ def cross_fit(key: Array, method: Method, task: Task, own: Part, groups: np.ndar
 
     policies = []
     for number, split in enumerate(splits):
-        train, validation = (_trimmed(own.rows, side, size) for side, size in zip(split, sizes, strict=True))
+        train, validation = (_trimmed(rows, side, size) for side, size in zip(split, sizes, strict=True))
         policy = method.fit(
             jax.random.fold_in(fit_key, number), task.replace(train=train, validation=validation)
         )
         policies.append(jax.device_put(policy))
+    folds = [np.flatnonzero(np.isin(origin, fold)) for fold in folds]
     # Each row is met once as new and once as learned, so its own bill cancels from the difference.
     return Trial(
         held_out=tuple(map(own.only, folds, policies)),
         own=(own,),
         learned=tuple(map(own.only, folds[1:] + folds[:1], policies)),
-        validation=own.only(np.arange(len(task.train), len(labels)), own.policy.without_validation_rows()),
+        validation=own.only(np.flatnonzero(origin >= len(task.train)), own.policy.without_validation_rows()),
     )
 
 

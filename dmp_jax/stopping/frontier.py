@@ -174,7 +174,7 @@ class Frontier:
             return 1.0
         outcome = outcome_of(self.model, [part], stop)
         doubts = 1 - outcome.probs[np.arange(len(part.rows)), outcome.class_index].astype(np.float64)
-        level = np.quantile(doubts, share, weights=part.rows.weights, method="inverted_cdf")
+        level = np.quantile(doubts, share, weights=part.rows.weights.clip(0), method="inverted_cdf")
         return float(level) * (1 + thresholds.CLEARANCE)
 
     def _scores(self, candidate: Candidate, aim: Aim) -> tuple[np.ndarray, np.ndarray]:

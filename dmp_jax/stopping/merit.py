@@ -11,6 +11,7 @@ import numpy as np
 from dmp_jax.core.aim import Aim
 from dmp_jax.inference.model import Model
 from dmp_jax.stopping.sweep import Candidate, Paths
+from dmp_jax.stopping.thresholds import rising_sums
 from dmp_jax.stopping.trial import UNLABELLED, Trial
 
 # The label's share of the truth is n / (n + this) for n rows, and at most a half.
@@ -92,6 +93,6 @@ def _mean_of(per_state: Callable[[np.ndarray], np.ndarray], weights: np.ndarray)
 def _curve(scores: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ROC curve of rows that are positive with these chances: the shares found and falsely called."""
     ranks = np.unique(-scores, return_inverse=True)[1]
-    sums = (np.append(0, np.cumsum(np.bincount(ranks, weights * side))) for side in (chances, 1 - chances))
+    sums = (np.append(0, rising_sums(np.bincount(ranks, weights * side))) for side in (chances, 1 - chances))
     found, alarms = (total / (total[-1] or 1) for total in sums)
     return found, alarms

@@ -17,7 +17,7 @@ def keeping(share: float, scores: np.ndarray, weights: np.ndarray) -> float:
     just keeps the share of the old ones would keep too few.
     """
     order = np.argsort(scores, kind="stable")
-    ranks, levels = np.append(0, np.cumsum(weights[order])), np.append(0, scores[order])
+    ranks, levels = np.append(0, rising_sums(weights[order])), np.append(0, scores[order])
     one = _one_row(weights)
     expected = np.interp(max((1 - share) * (ranks[-1] + one), one / 2), ranks, levels)
     last_needed = levels[
@@ -44,6 +44,18 @@ def with_thresholds(stop: Stop, aim: Aim, found_from: float, cleared_below: floa
     if aim.refer and cleared_below is not None and cleared_below > found_from:
         return stop.replace(threshold=cleared_below, refer_above=found_from)
     return stop
+
+
+def rising_sums(weights: np.ndarray) -> np.ndarray:
+    """Running totals that never fall, as they could with the negative weights of a `Correction`."""
+    from scipy.optimize import isotonic_regression
+
+    sums = np.cumsum(weights)
+    return (
+        sums
+        if weights.min() >= 0
+        else np.append(isotonic_regression(sums[:-1]).x.clip(0, sums[-1]), sums[-1])
+    )
 
 
 def _one_row(weights: np.ndarray) -> float:

@@ -8,9 +8,12 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node, take
 from dmp_jax.core.policy import Policy
+from dmp_jax.core.stop import Stop
 from dmp_jax.inference.model import Model, parts_played
 from dmp_jax.inference.stakes import relative_stakes
 from dmp_jax.tables.labels import class_indices
+from dmp_jax.training.correction import correction_for
+from dmp_jax.training.history import HistoryWarning, in_words
 from dmp_jax.training.sample import Sample
 from dmp_jax.training.storage import encode
 from dmp_jax.training.task import Rows
@@ -61,9 +64,9 @@ class Trial:
     validation: Part | None = None
 
     @classmethod
-    def of(cls, model: Model, sample: Sample) -> "Trial":
-        """For a fitted model and the user's rows, whatever part they played in the fit."""
-        part, (training, validation) = Part.of(model, sample), parts_played(model, sample.x)
+    def of(cls, model: Model, sample: Sample, base: Stop | None = None) -> "Trial":
+        """For variations of `base` and the user's rows, whatever part they played in the fit."""
+        training, validation = parts_played(model, sample.x)
         mostly = training.mean() > 0.5
         if training.any():
             remedy = "new cases may cost more and do worse" if mostly else "they do not judge its answers"
@@ -71,7 +74,18 @@ class Trial:
                 f"the model was trained on {training.sum()} of these {len(sample)} rows, so {remedy}",
                 stacklevel=3,
             )
-        return cls.after_fit(part, training & ~mostly, validation)
+        widest = (model.stop if base is None else base).replace(confidence=None, tradeoff=None)
+        if correction := correction_for(model, sample, widest):
+            sample = correction.sample
+            training, validation = training[correction.origin], validation[correction.origin]
+            if correction.lacks:
+                warnings.warn(
+                    f"these rows lack {in_words(correction.lacks)}. A Stop that buys those tests for such "
+                    "cases may miss its aim",
+                    HistoryWarning,
+                    stacklevel=3,
+                )
+        return cls.after_fit(Part.of(model, sample), training & ~mostly, validation)
 
     @classmethod
     def after_fit(cls, part: Part, training: np.ndarray, validation: np.ndarray) -> "Trial":
@@ -90,7 +104,7 @@ class Trial:
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
-        """[n] of the held-out rows, as are `weights`, which sum to 1, and `stakes`."""
+        """[n] of the held-out rows, as are `stakes` and `weights`. Those sum to 1; some may be negative."""
         return np.concatenate([part.rows.labels for part in self.held_out])
 
     @functools.cached_property

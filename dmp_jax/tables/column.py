@@ -217,9 +217,12 @@ class Column(Settings):
             return str(datetime.timedelta(seconds=round(value)))
         digits = 12 if self.offset else 6
         text = f"{value:.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+        return self.with_unit(text)
+
+    def with_unit(self, numeral: str) -> str:
         if self.unit and not self.unit.isalpha() and re.fullmatch(CURRENCY, self.unit):
-            return self.unit + text
-        return text + ("" if self.unit in (None, "%") else " ") + (self.unit or "")
+            return self.unit + numeral
+        return numeral + ("" if self.unit in (None, "%") else " ") + (self.unit or "")
 
     def write_range(self) -> str:
         """The training range in the user's terms, or nothing if there is none."""

@@ -78,6 +78,19 @@ def take_columns(x: Any, positions: int | list[int]) -> Any:
     return x.iloc[:, positions] if is_frame(x) else x[:, positions]
 
 
+def with_cells_from(x: Any, rows: np.ndarray, positions: list[int], sources: np.ndarray) -> Any:
+    """These [n] rows of a table, with the cells of the [n, d] source rows in the columns at d positions."""
+    x = x.matrix.toarray() if isinstance(x, SparseRows) else x
+    table = take_rows(x, rows).copy()
+    for place in np.flatnonzero((sources != rows[:, None]).any(axis=0)):
+        cells = take_rows(take_columns(x, positions[place]), sources[:, place])
+        if is_frame(x):
+            table.isetitem(positions[place], cells.array)
+        else:
+            table[:, positions[place]] = cells
+    return table
+
+
 def column_names(x: Any) -> list[str | int]:
     """A data frame's names as text, or positions if that is all they are."""
     if is_frame(x) and list(x.columns) != list(range(x.shape[1])):

@@ -13,7 +13,7 @@ import numpy as np
 from dmp_jax.core.money import Prices
 from dmp_jax.core.node import Array, Node, static
 from dmp_jax.core.price_book import PriceBook, Timing
-from dmp_jax.tables.names import fold, match_names, name_key, split_names, suggestion
+from dmp_jax.tables.names import match_names, name_key, split_names, suggestion
 from dmp_jax.tables.price_match import match_table
 
 MAX_ITEMS = 5000
@@ -33,6 +33,7 @@ class Modalities(Node):
         width: the number of columns that the table must have, if known.
         delays: each item's wait, if the list gives any.
         per_round: the fees that are charged in each round, if any are.
+        not_ordered: the modalities whose gaps in a history mean that nobody ordered them, if there are any.
     """
 
     prices: Prices
@@ -44,6 +45,7 @@ class Modalities(Node):
     width: int | None = static(default=None)
     delays: Prices | None = None
     per_round: tuple[int, ...] | None = static(default=None)
+    not_ordered: tuple[int, ...] | None = static(default=None)
 
     @classmethod
     def from_groups(cls, group: Any, costs: Any, *, names: Sequence[str] | None = None) -> "Modalities":
@@ -91,8 +93,8 @@ class Modalities(Node):
 
         Args:
             rows: each has a `name` and a `cost`, and may have `columns` (names or positions; a fee has
-                none), `requires` (names of other rows), `if_missing` ("declined" or "billed"), `delay`, and
-                for a fee `charged` ("once" or "per round").
+                none), `requires` (names of other rows), `if_missing` ("declined", "billed" or "not ordered"),
+                `delay`, and for a fee `charged` ("once" or "per round").
         """
         items = [_read_row(row) for row in rows]
         if len(items) > MAX_ITEMS:
@@ -120,9 +122,10 @@ class Modalities(Node):
             fees=tuple(names[count:]),
             columns=tuple(item["columns"] for item in items[:count]),
             requires=requires,
-            billed=tuple(item["billed"] for item in items[:count]),
+            billed=tuple(item["if_missing"] == "billed" for item in items[:count]),
             delays=None if set(delays) == {None} else Prices.of([d or 0 for d in delays], names, "delay"),
             per_round=tuple(i for i, item in enumerate(items) if item["per_round"]) or None,
+            not_ordered=tuple(m for m in range(count) if items[m]["if_missing"] == "not ordered") or None,
         )
 
     def __len__(self) -> int:
@@ -226,12 +229,13 @@ def for_table(modalities: Modalities, columns: Sequence[str]) -> Modalities:
 def _as_row(modalities: Modalities, item: int) -> dict[str, Any]:
     """An item as `from_rows` takes it."""
     prices, delays, is_fee = modalities.prices, modalities.delays, item >= len(modalities)
+    if_missing = "billed" if not is_fee and modalities.billed[item] else "declined"
     return {
         "name": modalities.items[item],
         "cost": prices.exact(prices.ticks[item]),
         "columns": () if is_fee else modalities.columns[item],
         "requires": tuple(modalities.items[required] for required in modalities.requires[item]),
-        "if_missing": "billed" if not is_fee and modalities.billed[item] else "declined",
+        "if_missing": "not ordered" if item in (modalities.not_ordered or ()) else if_missing,
         "charged": "per round" if item in (modalities.per_round or ()) else "once",
     } | ({} if delays is None else {"delay": delays.exact(delays.ticks[item])})
 
@@ -284,14 +288,11 @@ def _read_row(row: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"{name!r} cannot name a modality: a name is not empty and holds no '|'")
     if stray := [key for key in row if key not in _KEYS and row[key] is not None]:
         raise ValueError(f"the row {name!r} has the unknown key {stray[0]!r}; {suggestion(stray[0], _KEYS)}")
-    if_missing = fold(row.get("if_missing") or "declined")
-    if name_key(if_missing) == "not ordered":
+    if_missing = name_key(row.get("if_missing") or "declined")
+    if if_missing not in ("declined", "billed", "not ordered"):
         raise ValueError(
-            f"if_missing of {name!r} is 'not ordered', which is not supported yet; with declined, its empty "
-            "cells count as tests that could not be had"
+            f"if_missing of {name!r} is {row['if_missing']!r}; write declined, billed or not ordered"
         )
-    if if_missing not in ("declined", "billed"):
-        raise ValueError(f"if_missing of {name!r} is {row['if_missing']!r}; write declined or billed")
     charged = name_key(row.get("charged") or "once")
     if charged not in map(name_key, ("once", "per case", "per round")):
         raise ValueError(f"charged of {name!r} is {row['charged']!r}; write once or per round")
@@ -302,7 +303,7 @@ def _read_row(row: Mapping[str, Any]) -> dict[str, Any]:
         "cost": row["cost"],
         "columns": _several(row.get("columns")),
         "requires": _several(row.get("requires")),
-        "billed": if_missing == "billed",
+        "if_missing": if_missing,
         "delay": (row["delay"] or 0) if "delay" in row else None,
         "per_round": per_round,
     }

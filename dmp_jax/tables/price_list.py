@@ -231,7 +231,8 @@ class PriceList:
         if (word := words(row.text("if_missing")) or "declined") not in _IF_MISSING:
             raise ValueError(
                 f"{self._where(row)}: if_missing is {quoted(row.text('if_missing'))}. Write 'billed' if an "
-                "empty result is paid for, and 'declined' or nothing if it is not."
+                "empty result is paid for, 'declined' or nothing if it is not, and 'not ordered' if nobody "
+                "asked for the test."
             )
         return word
 

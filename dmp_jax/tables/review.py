@@ -9,9 +9,12 @@ import numpy as np
 
 from dmp_jax.tables import words
 from dmp_jax.tables.column import Column
+from dmp_jax.tables.modalities import Modalities
 from dmp_jax.tables.names import listed
 from dmp_jax.tables.schema import Schema
 
+OFTEN_MISSING = 0.1
+"""A test that this share of the rows lack can move the figures."""
 # The most columns that a line of the summary names.
 _NAMED = 12
 # A column is judged on a sample of the rows, and only if there are enough.
@@ -82,6 +85,26 @@ def warn_of_giveaways(schema: Schema, numbers: np.ndarray, labels: np.ndarray) -
         warnings.warn(
             f"column {listed(giveaways)} alone nearly gives the label away; check that it is known before "
             "the outcome, and is not a record of it",
+            stacklevel=2,
+        )
+
+
+def warn_of_gaps(modalities: Modalities, schema: Schema, numbers: np.ndarray) -> None:
+    """Names the priced tests that would often count as declined."""
+    shares = [np.isnan(numbers[:, list(members)]).all(axis=1).mean() for members in schema.members]
+    often = [
+        f"{modalities.names[m]!r} ({shares[m]:.0%} of rows)"
+        for m in np.argsort(shares, kind="stable")[::-1]
+        if shares[m] >= OFTEN_MISSING
+        and not (modalities.billed[m] or modalities.book.free[m])
+        and m not in (modalities.not_ordered or ())
+    ]
+    if often:
+        more = f" and {len(often) - _NAMED:,} more" if len(often) > _NAMED else ""
+        warnings.warn(
+            f"often missing, and so read as declined and free: {', '.join(often[:_NAMED])}{more}. If an "
+            "empty cell means that nobody ordered the test, set its if_missing to 'not ordered' in the price "
+            "list, or the model and its figures will mislead",
             stacklevel=2,
         )
 

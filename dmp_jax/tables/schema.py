@@ -89,14 +89,7 @@ class Schema(Settings):
         if is_traced(x):
             return self._traced_numbers(x)
         x, row_names = _selected(as_table(x), rows)
-        if is_frame(x) and all(isinstance(column.name, str) for column in self.columns):
-            finder = _Finder(x)
-            positions = [finder.position(column.name) for column in self.columns]
-        else:
-            self._check_width(x)
-            if is_frame(x) and set(x.columns) == set(range(self.width)):
-                x = x[list(range(self.width))]
-            positions = [column.position for column in self.columns]
+        positions = self.positions(x)
         if is_numeric(x) and all(column.categories is None for column in self.columns):
             picked = take_columns(x, positions)
             # An extreme of each column tells whether any of its values needs a closer look.
@@ -113,6 +106,16 @@ class Schema(Settings):
             c.numbers(take_columns(x, p), row_names) for c, p in zip(self.columns, positions, strict=True)
         ]
         return np.stack(converted, axis=1)
+
+    def positions(self, x: Any) -> list[int]:
+        """Where a table has each of the columns."""
+        if is_frame(x) and all(isinstance(column.name, str) for column in self.columns):
+            finder = _Finder(x)
+            return [finder.position(column.name) for column in self.columns]
+        self._check_width(x)
+        if is_frame(x) and set(x.columns) == set(range(self.width)):
+            return [x.columns.get_loc(column.position) for column in self.columns]
+        return [column.position for column in self.columns]
 
     @functools.cached_property
     def _offsets_and_ranges(self) -> np.ndarray:

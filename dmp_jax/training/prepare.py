@@ -1,10 +1,11 @@
 """Checks and encodes the user's raw rows, giving the `Task` that a method learns from."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,11 +23,25 @@ from dmp_jax.tables.frames import column_names, is_frame
 from dmp_jax.tables.modalities import Modalities, for_table
 from dmp_jax.tables.names import fold
 from dmp_jax.tables.schema import Schema
+from dmp_jax.training.history import History, HistoryWarning, in_words
 from dmp_jax.training.loop import Trainer
 from dmp_jax.training.sample import Sample
-from dmp_jax.training.splits import split_rows
+from dmp_jax.training.splits import generator, split_rows
 from dmp_jax.training.storage import encode
 from dmp_jax.training.task import Rows, Task
+
+
+class Prepared(NamedTuple):
+    """A task, and the positions of its training and its validation rows in their samples.
+
+    Attributes:
+        history: if the sample of the validation rows has gaps, what it lacks.
+    """
+
+    task: Task
+    training: np.ndarray
+    held_out: np.ndarray
+    history: History | None
 
 
 def prepare(
@@ -55,7 +70,7 @@ def prepare(
         error_costs=error_costs,
         scaling=scaling,
         progress=progress,
-    )[0]
+    ).task
 
 
 def prepare_samples(
@@ -69,8 +84,7 @@ def prepare_samples(
     error_costs: Mapping[Any, float] | None,
     scaling: Scaling,
     progress: bool,
-) -> tuple[Task, np.ndarray, np.ndarray]:
-    """The task, and the positions of its training and its validation rows in their samples."""
+) -> Prepared:
     x, y = sample.x, sample.y
     modalities = _unit_prices(x) if modalities is None else modalities
     if not isinstance(modalities, Modalities):
@@ -84,7 +98,12 @@ def prepare_samples(
     schema = Schema.infer(x, modalities)
     classes = label_tools.find_classes(y)
     if validation is None:
-        validation, (training, held_out) = sample, split_rows(key, y, groups=sample.groups)
+        validation, (training, held_out) = (
+            sample,
+            split_rows(key, y, groups=sample.groups, times=sample.times),
+        )
+    elif sample.times is not None:
+        raise ValueError("time chooses the validation rows, so give either time or validation")
     else:
         training, held_out = np.arange(len(sample)), np.arange(len(validation))
         if (y.dtype.kind == "U") == (validation.y.dtype.kind == "U"):
@@ -94,6 +113,18 @@ def prepare_samples(
     some = training[sampled(len(training), MOST_ROWS)]
     numbers, held_numbers = schema.numbers(x, some), schema.numbers(validation.x, held_out)
     review.warn_of_odd_classes(y[training], validation.y[held_out])
+    validation_digest, row_parts = digest(held_numbers), RowParts.of(numbers, held_numbers[:MOST_ROWS])
+    history = History.of(generator(key, 1), sample, modalities, schema)
+    held_history = history
+    if validation is not sample:
+        held_history = History.of(generator(key, 2), validation, modalities, schema)
+    filled = history.for_training() if history else sample
+    held = filled if validation is sample else held_history.for_training() if held_history else validation
+    if history:
+        numbers = schema.numbers(filled.x, some)
+        _warn_of_lacks(history)
+    if sample.log is None:
+        review.warn_of_gaps(modalities, schema, numbers)
     review.warn_of_giveaways(schema, numbers, y[some])
     encoder = Encoder.fit(schema, numbers, scaling)
     catalog = Catalog(
@@ -114,20 +145,33 @@ def prepare_samples(
         stop=Stop(budget=float(budget) if isinstance(budget, int | Decimal) else budget),
         schema=schema,
         classes=classes,
-        validation_digest=digest(held_numbers),
+        validation_digest=validation_digest,
         label_name=sample.label_name,
         typical_stake=_typical_stake(sample),
-        row_parts=RowParts.of(numbers, held_numbers[:MOST_ROWS]),
+        row_parts=row_parts,
     )
+    # A test that nobody had is taught as one that costs its price and shows nothing.
+    billed = catalog.billed | history.untested if history else catalog.billed
+    teacher = blank.replace(catalog=catalog.replace(billed=billed))
     task = Task(
-        train=_encode(blank, sample, training),
-        validation=_encode(blank, validation, held_out),
+        train=_encode(teacher, filled, training),
+        validation=_encode(teacher, held, held_out),
         blank=blank,
         limits=take(resolve(blank, None, 1), 0),
         progress=progress,
         trainer=Trainer(progress=progress),
     )
-    return task, training, held_out
+    return Prepared(task, training, held_out, held_history)
+
+
+def _warn_of_lacks(history: History) -> None:
+    if history.lacks:
+        warnings.warn(
+            f"the history lacks {in_words(history.lacks)}. The model is taught that those tests show nothing "
+            "new in such cases; to learn whether they do, let some live cases explore",
+            HistoryWarning,
+            stacklevel=2,
+        )
 
 
 def _typical_stake(sample: Sample) -> float | None:

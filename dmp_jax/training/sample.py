@@ -8,7 +8,8 @@ import numpy as np
 from dmp_jax.inference.stakes import read_stakes
 from dmp_jax.tables.frames import as_table, take_rows
 from dmp_jax.tables.labels import label_name, read_labels, read_weights
-from dmp_jax.training.splits import group_codes
+from dmp_jax.tables.log import Log, split_log
+from dmp_jax.training.splits import group_codes, read_times
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,9 @@ class Sample:
         groups: [N] codes, or None if the rows are independent.
         stakes: [N], or None.
         positions: [N] each row's place in the user's table.
+        times: [N] numbers that rise with time, if the rows are to be split by it.
+        log: the log's own columns, if `x` had them.
+        lacking: [N, D] in the sample of a `Correction`, the drawn cells that the history has no evidence for.
     """
 
     x: Any
@@ -29,6 +33,9 @@ class Sample:
     stakes: np.ndarray | None
     positions: np.ndarray
     label_name: str | None
+    times: np.ndarray | None = None
+    log: Log | None = None
+    lacking: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -39,10 +46,11 @@ class Sample:
         stakes: Any = None,
         *,
         groups: Any = None,
+        time: Any = None,
         labelled: bool = True,
         name: str = "x",
     ) -> "Sample":
-        x = as_table(x)
+        x, log = split_log(as_table(x))
         if not len(x):
             raise ValueError(f"{name} has no rows")
         sample = cls(
@@ -53,6 +61,8 @@ class Sample:
             stakes=None if stakes is None else read_stakes(stakes, len(x)),
             positions=np.arange(len(x)),
             label_name=label_name(y),
+            times=None if time is None else read_times(time, len(x)),
+            log=log,
         )
         return sample if sample.weights.all() else sample[np.flatnonzero(sample.weights)]
 
@@ -71,9 +81,18 @@ class Sample:
 
     def __getitem__(self, rows: np.ndarray) -> "Sample":
         per_row = {
-            name: part for name, part in vars(self).items() if name != "label_name" and part is not None
+            name: part[rows] if name == "log" else take_rows(part, rows)
+            for name, part in vars(self).items()
+            if name != "label_name" and part is not None
         }
-        return dataclasses.replace(self, **{name: take_rows(part, rows) for name, part in per_row.items()})
+        return dataclasses.replace(self, **per_row)
+
+    def without_copies(self) -> "Sample":
+        """The sample of a `Correction` with only the history's own rows, at their own weights."""
+        if self.lacking is None:
+            return self
+        own = self[np.flatnonzero(self.weights > 0)]
+        return dataclasses.replace(own, weights=np.bincount(self.positions, self.weights)[own.positions])
 
     @property
     def units(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from dmp_jax.core.node import Array
 from dmp_jax.inference.forks import check_not_forked
 from dmp_jax.tables.labels import is_absent
+from dmp_jax.tables.notation import Notation
 
 _VALIDATION_SHARE = 0.15
 _MAX_VALIDATION_ROWS = 20_000
@@ -34,16 +35,19 @@ def generator(key: Array, stream: int = 0) -> np.random.Generator:
 
 
 def split_rows(
-    key: Array, labels: Any, *, groups: Any = None, share: float | None = None
+    key: Array, labels: Any, *, groups: Any = None, share: float | None = None, times: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the positions of the kept and of the held-out rows.
 
-    Every class keeps at least one row. With `groups`, rows that share a group stay together.
+    With `times` the latest rows are held out, and otherwise every class keeps at least one row. With
+    `groups`, rows that share a group stay together.
     """
     _, classes = np.unique(np.asarray(labels), return_inverse=True)
     if share is None:
         share = min(_VALIDATION_SHARE, _MAX_VALIDATION_ROWS / len(classes))
     unit = np.arange(len(classes)) if groups is None else group_codes(groups, len(classes))
+    if times is not None:
+        return _split_by_time(times, unit, share)
     # A group is filed under its rarest class, which is the one that most needs spreading.
     rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))[classes]
     stratum = np.full(unit.max() + 1, rarity.max())
@@ -57,6 +61,18 @@ def split_rows(
         units = "rows" if groups is None else "groups"
         raise ValueError(f"there are too few {units} to hold any out: some class needs at least two")
     return np.flatnonzero(~held[unit]), np.flatnonzero(held[unit])
+
+
+def _split_by_time(times: np.ndarray, unit: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """A group goes by its last row, so that no kept row is from the future. Equal times stay together."""
+    last = np.full(unit.max() + 1, -np.inf)
+    np.maximum.at(last, unit, times)
+    moments, counts = np.unique(last[unit], return_counts=True)
+    if len(moments) < 2:
+        raise ValueError("there are too few different times to hold out the latest rows; leave time out")
+    later = 1 - np.cumsum(counts)[:-1] / len(unit)
+    held = last[unit] > moments[np.argmin(np.abs(later - share))]
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def set_aside(key: Array, units: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
@@ -86,6 +102,22 @@ def fold_rows(key: Array, labels: np.ndarray, groups: np.ndarray | None, folds: 
                 classes, classes, rng.permutation(len(distinct))[codes]
             )
         return [rows for _, rows in splits if len(rows)]
+
+
+def read_times(time: Any, num_rows: int) -> np.ndarray:
+    """[N] numbers that rise with time, from dates or numbers."""
+    from dmp_jax.tables.cells import Cells
+    from dmp_jax.tables.reader import Reader
+
+    if np.shape(time) != (num_rows,):
+        raise ValueError(f"x has {num_rows} rows, but time has the shape {np.shape(time)}; give each a date")
+    cells = time if hasattr(time, "iloc") else np.asarray(time)
+    times = Reader({"time": Notation()}).read({"time": Cells.of("time", cells, range(num_rows))}).get("time")
+    if times is None:
+        raise ValueError("time must hold dates, such as 2024-03-21, or numbers")
+    if np.isnan(times).any():
+        raise ValueError(f"time is missing at position {np.isnan(times).argmax()}; give every row one")
+    return times
 
 
 def group_codes(groups: Any, num_rows: int) -> np.ndarray:

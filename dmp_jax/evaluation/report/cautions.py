@@ -9,11 +9,17 @@ import numpy as np
 from dmp_jax.evaluation.findings import Findings
 from dmp_jax.evaluation.report.formats import interval, joined, money, percent, pricing
 from dmp_jax.evaluation.report.verdict import RIVALS, recommended, uneven
+from dmp_jax.tables.names import listed
+from dmp_jax.tables.review import OFTEN_MISSING
+from dmp_jax.training.correction import Correction
+from dmp_jax.training.history import in_words
 
 # With fewer, an interval is about 20 points wide for the error, and 30 for a class.
 _FEW_CASES, _FEW_OF_A_CLASS = 100, 30
-# The shares of rows with a gap, or with a twin, that can move the figures.
-_OFTEN_MISSING = _OFTEN_REPEATED = 0.1
+# The shares of rows with a twin, or with a draw that was not checked, that can move the figures.
+_OFTEN_REPEATED, _OFTEN_UNCHECKED = 0.1, 0.05
+# If the history can say nothing of a larger share of the cases, no figure is given.
+_MOST_UNSUPPORTED = 0.2
 # With fewer columns, different cases often have equal rows.
 _COLUMNS_THAT_TELL_CASES_APART = 5
 # What is worth a remark: a bill as a share of the full one and of its aim, a probability above the
@@ -49,6 +55,29 @@ def cautions(evaluation: Findings, evidence: Evidence) -> Iterator[str]:
     yield from _on_the_demands(evaluation)
     yield from _on_the_numbers_of_cases(evaluation, evidence)
     yield from _on_the_table(evaluation, evidence)
+
+
+def on_the_history(correction: Correction, tested: np.ndarray) -> Iterator[str]:
+    """What a history with gaps cannot show of these rows. If that is much, it raises a `ValueError`."""
+    if share := correction.unsupported[tested].mean():
+        problem = (
+            f"For {percent(share)} of cases the model asks for a test that no such case had. The history "
+            f"lacks {in_words(correction.lacks)}."
+        )
+        if share > _MOST_UNSUPPORTED:
+            raise ValueError(
+                f"these rows cannot show how the model does. {problem} Forbid those tests, or gather such "
+                "results first, as by letting some live cases explore"
+            )
+        yield f"{problem} The figures guess at those cases, and the intervals allow for any result in them."
+    if (share := correction.unchecked[tested].mean()) >= _OFTEN_UNCHECKED:
+        yield (
+            f"For {percent(share, 0)} of cases the drawn results of {listed(correction.unchecked_tests)} "
+            "could not be checked, as too few rows had all the tests together. The figures may be further "
+            "out than the intervals say."
+        )
+    if (rows := correction.effective_rows(tested)) < min(_FEW_CASES, len(tested) / 2):
+        yield f"The real results are worth only {rows:.0f} complete rows, so even the intervals are rough."
 
 
 def _on_the_result(evaluation: Findings, evidence: Evidence) -> Iterator[str]:
@@ -110,9 +139,9 @@ def _on_the_numbers_of_cases(evaluation: Findings, evidence: Evidence) -> Iterat
         )
     if few := [k for k in np.argsort(counts, kind="stable") if counts[k] < _FEW_OF_A_CLASS]:
         few.sort(key=lambda k: evaluation.classes[k] != evaluation.positive)
-        listed = joined([f"{evaluation.classes[k]!r} ({counts[k]})" for k in few])
+        named = joined([f"{evaluation.classes[k]!r} ({counts[k]})" for k in few])
         which, each = ("class", "it") if len(few) == 1 else ("classes", "each")
-        yield f"Few {units} of the {which} {listed} were tested: too few to say how often {each} is found."
+        yield f"Few {units} of the {which} {named} were tested: too few to say how often {each} is found."
     missed = np.flatnonzero((counts > 0) & (evaluation.confusion.sum(axis=0) == 0))
     if len(missed):
         yield f"The model never answered {joined([repr(evaluation.classes[k]) for k in missed])}."
@@ -121,12 +150,14 @@ def _on_the_numbers_of_cases(evaluation: Findings, evidence: Evidence) -> Iterat
 def _on_the_table(evaluation: Findings, evidence: Evidence) -> Iterator[str]:
     protocol, modalities = evaluation._details.protocol, evaluation._details.modalities
     shares = evidence.gap_shares
-    often = [m for m in np.argsort(-shares) if shares[m] >= _OFTEN_MISSING and not modalities.billed[m]]
+    often = [m for m in np.argsort(-shares) if shares[m] >= OFTEN_MISSING and not modalities.billed[m]]
+    often = [m for m in often if m not in (modalities.not_ordered or ())]
     if often:
-        listed = joined([f"{modalities.names[m]!r} ({percent(shares[m], 0)} of rows)" for m in often])
+        named = joined([f"{modalities.names[m]!r} ({percent(shares[m], 0)} of rows)" for m in often])
         yield (
-            f"Often missing in the history: {listed}. A missing result could not be bought here, so bills "
-            "may be higher in use; and if it was ordered only for certain cases, it may mislead on others."
+            f"Often missing in the history: {named}. A missing result could not be bought here. If it "
+            "only means that nobody ordered the test, these figures mislead: set its if_missing to "
+            "'not ordered'."
         )
     if unknown := [f"{name!r} ({percent(s, 0)} of rows)" for name, s in evidence.unknown_shares.items() if s]:
         yield f"Categories that the model has never seen, and reads as unknown, are in {joined(unknown)}."

@@ -55,6 +55,7 @@ def write_report(
         opening=wording.opening(evaluation),
         comparisons=list(wording.comparisons(evaluation)),
         measured=wording.measured(details.protocol),
+        corrected=wording.corrected(evaluation),
         views=[view(evaluation, name, lines) for name in curves],
         has_commands=lines is not None,
         items=items.tolist(),

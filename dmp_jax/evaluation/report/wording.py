@@ -96,6 +96,20 @@ def summary(evaluation: Findings) -> Iterator[str]:
     yield from comparisons(evaluation)
     yield from filter(None, [verdict.verdict(evaluation).adopt])
     yield measured(evaluation._details.protocol)
+    yield from filter(None, [corrected(evaluation)])
+
+
+def corrected(evaluation: Findings) -> str | None:
+    """What was done about tests that were not ordered, if there were any."""
+    if (drawn := evaluation._details.protocol.drawn) is None:
+        return None
+    if not drawn:
+        return "The history has gaps, but holds every test that this setting asks for."
+    return (
+        f"Corrected for tests that were not ordered, which {percent(drawn, 0)} of the cases ask for. The "
+        f"effective sample size is {evaluation.effective_rows:,.0f}. This assumes that whoever ordered the "
+        "tests knew no more than the table holds."
+    )
 
 
 def comparisons(evaluation: Findings) -> Iterator[str]:
@@ -144,6 +158,7 @@ def measured(protocol: Protocol) -> str:
         return f"Measured on {rows}, taken to be new to the model."
     how = f"by {protocol.folds}-fold cross-validation on {rows}"
     how = how if protocol.folds > 1 else f"on {rows} held out of {protocol.total_rows:,}"
+    how = f"on the latest {rows} of {protocol.total_rows:,}" if protocol.by_time else how
     repeated = f", over {protocol.repeats} repeats" if protocol.repeats > 1 else ""
     unit = "row" if protocol.tested_groups is None else "group"
     return f"Measured {how}{repeated}; no {unit} helped to fit or calibrate the model that was tested on it."

@@ -53,13 +53,14 @@ async function call(path, body) {
   return reply;
 }
 
-function send({ atHand, answers }) {
+function send({ atHand, answers }, key) {
   return call("api/case", {
     model: info.model,
     known: atHand.values,
     stakes: atHand.stakes,
     answers: answers.map(({ modality, values, round }) => ({ modality, values, round })),
     explain: true,
+    key,
   });
 }
 
@@ -260,7 +261,7 @@ form.onsubmit = async (event) => {
   try {
     checkFilled();
     const draft = task.changed();
-    const reply = await send(draft);
+    const reply = await send(draft, turn.key);
     if (task === submitted && !query(fields, reply)) show(settle(draft, reply), reply);
   } catch (refusal) {
     const field = fields.find(({ key }) => key === refusal.column);
