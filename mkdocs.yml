@@ -18,12 +18,14 @@ nav:
       - guides/service.md
       - guides/images.md
       - guides/routing.md
+      - guides/retraining.md
   - Using it:
       - tables.md
       - price-list.md
       - command.md
       - aims.md
       - evaluation.md
+      - histories.md
       - flowchart.md
       - rounds.md
       - live.md

@@ -48,7 +48,7 @@ _SETTING = ["study", "table", "method", "gaps"]
 # The rows of the first model, and of each history.
 _FIRST_ROWS, _ROWS = 1000, 4000
 # Mean bills, as shares of the whole price list: the earlier model's when another is judged, and all others.
-_EARLIER_SPEND, _SPEND = 0.3, 0.4
+_EARLIER_SPEND, _SPEND = 0.3, 0.5
 _EXPLORE, _GENERATIONS, _WORK_UP, _MOST_TEST_ROWS = 0.05, 3, 3, 10_000
 
 Record = dict[str, Any]
@@ -68,16 +68,22 @@ class Table:
     def rows(self, generation: int) -> np.ndarray:
         return np.arange(_ROWS) + _FIRST_ROWS + generation * _ROWS
 
-    def fit(self, x: pd.DataFrame, y: np.ndarray, prices: dmp.Modalities, spend: float = _SPEND) -> dmp.Model:
-        aim = dmp.Aim(mean_cost=round(spend * prices.total, 6))
+    def fit(self, x: pd.DataFrame, y: np.ndarray, prices: dmp.Modalities) -> dmp.Model:
+        aim = dmp.Aim(mean_cost=round(_SPEND * prices.total, 6))
         return dmp.fit(self.seed, x, y, prices, aim=aim, method=self.method, progress=False)
 
-    def fit_on(self, rows: np.ndarray, spend: float = _SPEND) -> dmp.Model:
-        return self.fit(self.x.iloc[rows], self.y[rows], self.prices, spend)
+    def fit_on(self, rows: np.ndarray) -> dmp.Model:
+        return self.fit(self.x.iloc[rows], self.y[rows], self.prices)
+
+    def first_model(self, spend: float) -> dmp.Model:
+        """Its `Stop` is set by the bills of the test rows, which spares the three fits in folds."""
+        x, y, aim = self.x[:_FIRST_ROWS], self.y[:_FIRST_ROWS], dmp.Aim(mean_cost=spend * self.prices.total)
+        model = dmp.fit(self.seed, x, y, self.prices, method=self.method, progress=False)
+        return model.replace(aim=aim, stop=dmp.calibrate(model, self.x.iloc[self.test[:1000]], None, aim=aim))
 
     @functools.cached_property
     def earlier(self) -> dmp.Model:
-        return self.fit_on(np.arange(_FIRST_ROWS), _EARLIER_SPEND)
+        return self.first_model(_EARLIER_SPEND)
 
     @functools.cached_property
     def complete(self) -> dmp.Model:
@@ -123,18 +129,20 @@ class Table:
     def pool_truth(self) -> Record:
         return self.truth(self.complete, np.arange(_FIRST_ROWS + _ROWS, len(self.y)))
 
+    @functools.cached_property
+    def complete_width(self) -> float:
+        """That of the error's interval on as many complete rows as a history has."""
+        error = dmp.evaluate(
+            self.complete, self.x.iloc[self.rows(1)], self.y[self.rows(1)], curves=False
+        ).error
+        return error.high - error.low
+
     def at_equal_spend(self, name: str, model: dmp.Model) -> Record:
         """The test error once the test rows' own bills, and no label, have set the `Stop`."""
-        assert model.aim is not None
-        stop = dmp.calibrate(model, self.x.iloc[self.test[:2000]], None, mean_cost=model.aim.mean_cost)
-        equal, own = self.truth(model, self.test, stop), self.truth(model, self.test)
-        found = {
-            "": equal["error"],
-            " spend": equal["bill"],
-            " own error": own["error"],
-            " own bill": own["bill"],
-        }
-        return {name + figure: value for figure, value in found.items()}
+        x, mean_cost = self.x.iloc[self.test[:2000]], _SPEND * self.prices.total
+        equal = self.truth(model, self.test, dmp.calibrate(model, x, None, mean_cost=mean_cost))
+        own = {f"{name} own {figure}": value for figure, value in self.truth(model, self.test).items()}
+        return {name: equal["error"], f"{name} spend": equal["bill"]} | own
 
 
 @functools.cache
@@ -151,10 +159,9 @@ def estimate(folder: Path, method: str, gaps: str, draw: int) -> Record:
     replay = dmp.pursue(model, x)
     record = {f"true {name}": value for name, value in table.pool_truth.items()}
     record |= {"replay error": np.mean(replay.label != y), "replay bill": replay.cost.mean()}
-    judge = functools.partial(dmp.evaluate, y=y, positive=table.positive, curves=False)
-    whole = judge(model, table.x.iloc[rows]).error
+    model = model if gaps in ("model", "greedy") else model.replace(modalities=table.marked)
     try:
-        found = judge(model if gaps in ("model", "greedy") else model.replace(modalities=table.marked), x)
+        found = dmp.evaluate(model, x, y, positive=table.positive, curves=False)
     except ValueError as error:
         if "cannot show" not in str(error):
             raise
@@ -162,9 +169,17 @@ def estimate(folder: Path, method: str, gaps: str, draw: int) -> Record:
     for name, figure in (("error", found.error), ("bill", found.cost), ("sensitivity", found.sensitivity)):
         assert figure is not None
         record |= {name: figure.value, f"{name} low": figure.low, f"{name} high": figure.high}
-    warned = any(word in text for text in found.warnings for word in ("history lacks", "not be checked"))
-    width = whole.high - whole.low
-    return record | {"refused": 0, "warned": warned, "complete width": width, "rows": found.effective_rows}
+    width = table.complete_width
+    return record | {
+        "refused": 0,
+        "warned": _is_warned(found),
+        "complete width": width,
+        "rows": found.effective_rows,
+    }
+
+
+def _is_warned(found: dmp.Evaluation) -> bool:
+    return any(words in text for text in found.warnings for words in ("history lacks", "not be checked"))
 
 
 def retrain(folder: Path, method: str, gaps: str, draw: int) -> Record:
@@ -175,16 +190,15 @@ def retrain(folder: Path, method: str, gaps: str, draw: int) -> Record:
         models = {"corrected": table.fit(x, y, table.marked), "declined": table.fit(x, y, table.prices)}
         models["complete"] = table.complete
         return {k: v for name, model in models.items() for k, v in table.at_equal_spend(name, model).items()}
-    model, logs = table.fit_on(np.arange(_FIRST_ROWS)), [table.x[:_FIRST_ROWS]]
+    model, logs = table.first_model(_SPEND), [table.x[:_FIRST_ROWS]]
     record = table.at_equal_spend("generation 0", model)
     for generation in range(_GENERATIONS):
         logs.append(table.log(model, table.rows(generation), _EXPLORE, draw * _GENERATIONS + generation))
         x = pd.concat(logs, ignore_index=True)
         model = table.fit(x, table.y[: len(x)], table.prices)
         record |= table.at_equal_spend(f"generation {generation + 1}", model)
-    record |= {
-        "corrected" + k[12:]: v for k, v in record.items() if k.startswith(f"generation {_GENERATIONS}")
-    }
+    last = f"generation {_GENERATIONS}"
+    record |= {name.replace(last, "corrected"): value for name, value in record.items()}
     declined = table.fit(x[table.x.columns], table.y[: len(x)], table.prices)
     complete = table.fit_on(np.arange(len(x)))
     return record | table.at_equal_spend("declined", declined) | table.at_equal_spend("complete", complete)
@@ -193,29 +207,32 @@ def retrain(folder: Path, method: str, gaps: str, draw: int) -> Record:
 def real(folder: Path, method: str, gaps: str, draw: int) -> Record:
     """Judges one model on a table's own gaps, read as `gaps`: billed, declined or not ordered."""
     x, y, prices = from_folder(folder)
-    order, priced = np.random.default_rng(draw).permutation(len(y)), ~prices.book.free
-    train, test = np.array_split(order, 2)
-    prices = prices.replace(
-        billed=tuple((priced & (gaps == "billed")).tolist()),
-        not_ordered=tuple(np.flatnonzero(priced).tolist()) if gaps == "not ordered" else None,
+    train, test = np.array_split(np.random.default_rng(draw).permutation(len(y)), 2)
+    priced, positive = ~prices.book.free, pd.Series(y).value_counts().idxmin()
+    declined = prices.replace(billed=(False,) * len(prices))
+    readings = {
+        "billed": prices.replace(billed=tuple(priced.tolist())),
+        "declined": declined,
+        "not ordered": declined.replace(not_ordered=tuple(np.flatnonzero(priced).tolist())),
+    }
+    aim = dmp.Aim(sensitivity=0.8, positive=positive, mean_cost=_SPEND * prices.total)
+    model = dmp.fit(
+        draw,
+        x.iloc[train],
+        y[train],
+        readings[gaps],
+        aim=aim,
+        method=method_from_text(method),
+        progress=False,
     )
-    aim = dmp.Aim(
-        sensitivity=0.8, positive=pd.Series(y).value_counts().idxmin(), mean_cost=_SPEND * prices.total
-    )
-    options: Record = {"aim": aim, "method": method_from_text(method), "progress": False}
-    model = dmp.fit(draw, x.iloc[train], y[train], prices, **options)
-    new = model.replace(
-        modalities=prices.replace(
-            billed=(False,) * len(prices), not_ordered=tuple(np.flatnonzero(priced).tolist())
-        ),
-        catalog=model.catalog.replace(billed=np.zeros(len(prices), bool)),
-    )
-    record = {}
+    catalog = model.catalog.replace(billed=np.zeros(len(prices), bool))
+    new = model.replace(modalities=readings["not ordered"], catalog=catalog)
+    record: Record = {}
     for name, judged in (("as read", model), ("corrected", new)):
         found = dmp.evaluate(judged, x.iloc[test], y[test], curves=False)
         for figure in ("cost", "error", "sensitivity"):
             record |= {f"{name} {figure} {end}": value for end, value in vars(getattr(found, figure)).items()}
-    return record | {"rows": found.effective_rows}
+    return record | {"rows": found.effective_rows, "warned": _is_warned(found)}
 
 
 def summary(draws: pd.DataFrame) -> Iterator[tuple[str, float]]:
@@ -251,7 +268,7 @@ def main(_: Sequence[str]) -> None:
             records.append(setting | {"draw": draw} | {k: round(float(v), 5) for k, v in found.items()})
             with path.open("a") as file:
                 print(json.dumps(records[-1]), file=file)
-    for _name, results in pd.DataFrame(records).groupby("study"):
+    for _study, results in pd.DataFrame(records).groupby("study") if records else ():
         rows = {setting[1:]: dict(summary(draws)) for setting, draws in results.groupby(_SETTING)}
         print(pd.DataFrame(rows).T.round(3).to_string(), end="\n\n")
 

@@ -77,14 +77,14 @@ class Chooser:
 
     def expected(self, stop: Stop) -> Expected:
         """What new cases should buy and be billed."""
-        weights, money = self._trial.weights, self.model.catalog.prices.money
-        outcome = outcome_of(self.model, self._trial.parts, stop)
-        bought = (outcome.acquired & ~self.model.modalities.book.free)[: len(weights)]
+        trial, outcome = self._trial, outcome_of(self.model, self._trial.parts, stop)
+        rows, shares = trial.own_rows
+        bought, declined = outcome.acquired[rows] & ~self.model.modalities.book.free, outcome.declined[rows]
         return Expected(
-            cost=self._trial.mean_bill(money(outcome.spent)),
-            bought=tuple((weights @ bought).clip(0, 1).tolist()),
-            declined=tuple((weights @ outcome.declined[: len(weights)]).clip(0, 1).tolist()),
-            rows=float(1 / (weights @ weights)),
+            cost=trial.mean_bill(self.model.catalog.prices.money(outcome.spent)),
+            bought=tuple((shares @ bought).clip(0, 1).tolist()),
+            declined=tuple((shares @ declined).clip(0, 1).tolist()),
+            rows=float(1 / (shares @ shares)),
         )
 
     def _outcome(self, stop: Stop) -> Array:

@@ -122,6 +122,11 @@ class Trial:
         ends = np.cumsum([len(side) for side in shares])
         return [(slice(end - len(side), end), side) for end, side in zip(ends, shares, strict=True)]
 
+    @property
+    def own_rows(self) -> tuple[slice, np.ndarray]:
+        """The rows of `parts` that the model's own policy runs on, and their shares."""
+        return self._sides[bool(self.own)]
+
     def mean_bill(self, bills: np.ndarray) -> float:
         """Estimates that of new cases, from a bill for each row of `parts`."""
         means = self._means(bills)

@@ -17,9 +17,9 @@ def fitted_rows(monkeypatch):
     calls, prepare = {}, recipe.prepare_samples
 
     def spy(key, sample, *arguments, **options):
-        task, *sides = prepare(key, sample, *arguments, **options)
-        calls.update(sample=sample, sides=sides)
-        return task, *sides
+        prepared = prepare(key, sample, *arguments, **options)
+        calls.update(sample=sample, sides=[prepared.training, prepared.held_out])
+        return prepared
 
     monkeypatch.setattr(recipe, "prepare_samples", spy)
     return calls

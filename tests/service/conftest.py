@@ -22,9 +22,11 @@ def serve():
     """Serves a model from a thread, on the loopback address, and gives its URL."""
     running = []
 
-    def start(model, token=None):
+    def start(model, token=None, **options):
         listener = listen("127.0.0.1", 0)
-        server = uvicorn.Server(uvicorn.Config(make_app(model, token), log_config=None, access_log=False))
+        server = uvicorn.Server(
+            uvicorn.Config(make_app(model, token, **options), log_config=None, access_log=False)
+        )
         running.append((server, threading.Thread(target=server.run, args=[[listener]], daemon=True)))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         running[-1][1].start()

@@ -219,3 +219,22 @@ def test_the_descriptions_match_the_model_and_the_replies(client, url, post):
     schemas = described["components"]["schemas"]
     assert set(schemas["Turn"]["properties"]) == set(post().json())
     assert set(re.findall(r"#/components/schemas/(\w+)", json.dumps(described))) <= set(schemas)
+
+
+def test_a_case_that_explores_keeps_its_key_and_ends_with_its_row_of_the_log(client, serve, heart):
+    x, model = heart
+    url = serve(model, explore=0.5)
+
+    def post(**case):
+        return client.post(f"{url}/api/case", json=case)
+
+    assert post().json()["key"] != post().json()["key"]
+    explored = set()
+    for key in range(6):
+        turn, answers = finished(post, x.iloc[key], key=key)
+        replay = dmp.pursue(model, x.iloc[key], explore=0.5, key=key)
+        assert [tuple(turn["bought"])] == replay.bought
+        assert (turn["log"]["dmp_explored"], turn["log"]["dmp_chance"]) == (replay.explored, 0.5)
+        explored.add(bool(replay.explored))
+    assert explored == {True, False}
+    assert "needs the key" in post(answers=answers).json()["error"]

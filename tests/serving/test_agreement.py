@@ -42,15 +42,15 @@ def random_stop(rng, model):
     )
 
 
-def live(model, row, stop, columns, stakes):
-    state = dmp.start(model, stop, stakes=stakes)
+def live(model, row, stop, columns, **options):
+    state = dmp.start(model, stop, **options)
     while names := dmp.ask(model, state):
         # A round's answers come back in another order than they were asked in.
         state = dmp.tell(model, state, names[-1], {j: row[j] for j in columns[names[-1]]})
     return dmp.decide(model, dmp.resume(model, state.to_json()))
 
 
-def lazy(model, x, stop, columns, stakes):
+def lazy(model, x, stop, columns, **options):
     calls = collections.Counter()
 
     def extractor(name):
@@ -61,7 +61,7 @@ def lazy(model, x, stop, columns, stakes):
         return extract
 
     extractors = {name: extractor(name) for name in columns}
-    return dmp.pursue_lazy(model, range(len(x)), extractors, stop, batch_size=11, stakes=stakes), calls
+    return dmp.pursue_lazy(model, range(len(x)), extractors, stop, batch_size=11, **options), calls
 
 
 @pytest.mark.parametrize(
@@ -89,10 +89,22 @@ def test_live_lazy_and_replay_agree(seed, method):
         stop = random_stop(rng, model)
         x = with_gaps(blobs(ROWS, columns=8, seed=trial + 1)[0], rng, rng.choice([0, 0.2, 0.6]))
         stakes = np.resize([0.1, 1, 7], ROWS) if trial % 2 else None
-        replay = dmp.pursue(model, x, stop, stakes=stakes)
+        explore, keys = 0.5 if trial % 3 else None, np.arange(2 * ROWS, dtype=np.uint32).reshape(ROWS, 2)
+        replay = dmp.pursue(model, x, stop, stakes=stakes, explore=explore, key=keys)
+        assert (replay.cost <= (stop.budget or np.inf)).all()
 
-        trace, calls = lazy(model, x, stop, columns, stakes)
-        for field in ("order", "cost", "label", "acquired", "reason", "round", "time", "referred"):
+        trace, calls = lazy(model, x, stop, columns, stakes=stakes, explore=explore, key=keys)
+        for field in (
+            "order",
+            "cost",
+            "label",
+            "acquired",
+            "reason",
+            "round",
+            "time",
+            "referred",
+            "declined",
+        ):
             np.testing.assert_array_equal(getattr(trace, field), getattr(replay, field), err_msg=field)
         np.testing.assert_allclose(trace.probs, replay.probs, atol=1e-4)
         assert set(calls.values()) <= {1}
@@ -101,7 +113,10 @@ def test_live_lazy_and_replay_agree(seed, method):
             assert declined or replay.acquired[row, model.modalities.index(name)]
 
         for i, row in enumerate(x):
-            answer = live(model, row, stop, columns, None if stakes is None else stakes[i])
+            own = None if stakes is None else stakes[i]
+            answer = live(model, row, stop, columns, stakes=own, explore=explore, key=keys[i])
+            assert answer.explored == replay.explored[i]
+            assert answer.declined == tuple(np.array(replay.names)[replay.declined[i]])
             assert (answer.bought, answer.referred) == (replay.bought[i], replay.referred[i])
             assert (answer.time, answer.cost, answer.label, answer.reason) == (
                 replay.time[i],

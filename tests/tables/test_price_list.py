@@ -258,15 +258,15 @@ def test_a_code_or_a_tax_is_not_taken_for_the_cost(write, header):
     assert read_price_list(write(f"Test,{header}\na,20,5\n"))[0]["cost"] == 5
 
 
-def test_a_files_delays_and_charges_reach_the_model_and_not_ordered_is_refused(write):
-    text = "name,cost,columns,requires,Delay (h),charged\ndraw,2,,,,per round\nx,1,x,draw,1.5,\nz,1,z,,3,\n"
+def test_a_files_delays_and_charges_and_gaps_reach_the_model(write):
+    text = "name,cost,columns,requires,Delay (h),charged,if_missing\n"
+    text += "draw,2,,,,per round,\nz,1,z,,3,,\nx,1,x,draw,1.5,,Not ordered\n"
     with pytest.warns(UserWarning, match="no column 'z'"):
         modalities = for_table(Modalities.from_csv(write(text)), ["x"])
     assert modalities.items == ("x", "draw")
     assert modalities.delays.money(modalities.delays.ticks).tolist() == [1.5, 0]
     assert modalities.per_round == (1,)
-    with pytest.raises(ValueError, match="'not ordered', which is not supported yet"):
-        Modalities.from_csv(write("name,cost,if_missing\nx,1,Not ordered\n"))
+    assert modalities.not_ordered == (0,)
 
 
 @pytest.mark.parametrize(
