@@ -15,9 +15,11 @@ import warnings
 
 import numpy as np
 
+from dmp_jax.core.node import take
 from dmp_jax.core.stop import Stop
 from dmp_jax.inference.model import Model
 from dmp_jax.inference.pursue import pursue
+from dmp_jax.tables.labels import class_indices
 from dmp_jax.training.history import History, Lack
 from dmp_jax.training.imputation import draw_donors
 from dmp_jax.training.sample import Sample
@@ -29,7 +31,9 @@ _SELDOM_NEEDED, _MATCHES_KEPT = 0.02, 0.8
 # A copy must not draw its own results, so those of each fold draw from the other folds.
 _FOLDS = 4
 # These bound the time and the memory of the search for matches.
-_MOST_MATCHES, _ROWS_AT_ONCE = 4000, 1000
+_MOST_MATCHES, _ROWS_AT_ONCE, _BALANCING_ROUNDS = 4000, 1000, 30
+# A row is matched mostly within this nearest share of its possible matches.
+_NEAR_SHARE = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,28 +81,27 @@ def correct(history: History, model: Model, stop: Stop) -> Correction:
     """As `correction_for`, with draws that were made already."""
     sample, missing, every = history.sample, history.missing, np.arange(len(history.sample))
 
-    def asked(rows: Sample) -> np.ndarray:
-        """[n, G] the groups that these rows ask for."""
-        with warnings.catch_warnings(action="ignore"):
-            trace = pursue(model, rows.x, stop, stakes=rows.stakes)
-        return (trace.acquired | trace.declined) @ history.owners.T
-
-    needed, lacking = asked(history.filled(every, history.sources)) & missing, np.zeros_like(missing)
+    asked, wrong = _replay(history, model, stop, every, history.sources)
+    needed, lacking = asked & missing, np.zeros_like(missing)
     for lack in history.lacks:
         lacking[lack.rows, lack.group] = True
     drawn, unsupported = needed.any(axis=1), (needed & lacking).any(axis=1)
     checked = _checked_groups(history, needed)
-    rows, matches = _matches(history, checked, (missing & checked).any(axis=1) & ~unsupported)
-    sources = _draws_for_copies(history, matches, missing[rows] & checked)
+    wanting = (missing & checked).any(axis=1) & ~unsupported
+    rows, matches = _matches(history, checked, wanting)
+    gaps = missing[rows] & checked
+    sources = _draws_for_copies(history, matches, gaps)
 
-    # A copy stands for its row only if the model meets a gap in both, or in neither.
-    meets = (needed & checked).any(axis=1)
-    copy_meets = (asked(history.filled(matches, sources)) & missing[rows] & checked).any(axis=1)
-    alike, cell = copy_meets == meets[rows], 2 * history.labels + meets
-    count = 2 * history.labels.max() + 2
-    wanted, found = (np.bincount(cell[part], sample.weights[part], count) for part in (rows, rows[alike]))
-    rows, matches, sources = rows[alike], matches[alike], sources[alike]
-    moved = sample.weights[rows] * wanted[cell[rows]] / found[cell[rows]]
+    # Matches are rough, so the copies are weighted to agree with the rows in their labels, in how often the
+    # model meets a gap, and in how often it then errs.
+    copy_asked, copy_wrong = _replay(history, model, stop, matches, sources)
+    meets, copy_meets = (needed & checked).any(axis=1), (copy_asked & gaps).any(axis=1)
+    cell = 4 * history.labels + 2 * meets + (wrong & meets)
+    copy_cell = 4 * history.labels[rows] + 2 * copy_meets + (copy_wrong & copy_meets)
+    wanted = np.bincount(cell, sample.weights * wanting, 4 * history.labels.max() + 4)
+    found = np.bincount(copy_cell, sample.weights[rows], len(wanted))
+    moved = sample.weights[rows] * wanted[copy_cell] / found[copy_cell]
+    matches, sources, copy_meets, moved = take((matches, sources, copy_meets, moved), moved > 0)
 
     origin = np.append(every, matches)
     corrected = dataclasses.replace(
@@ -115,8 +118,19 @@ def correct(history: History, model: Model, stop: Stop) -> Correction:
         unchecked_tests=history.names(np.flatnonzero(unchecked.any(axis=0))),
         unsupported=unsupported,
         lacks=[lack for lack in history.lacks if (lack.rows & needed[:, lack.group]).any()],
-        real_weights=sample.weights * ~drawn + np.bincount(matches, moved * meets[rows], len(every)),
+        real_weights=sample.weights * ~drawn + np.bincount(matches, moved * copy_meets, len(every)),
     )
+
+
+def _replay(
+    history: History, model: Model, stop: Stop, rows: np.ndarray, sources: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """[n, G] the groups that these rows ask for once they are filled, and [n] which are answered wrongly."""
+    filled = history.filled(rows, sources)
+    with warnings.catch_warnings(action="ignore"):
+        trace = pursue(model, filled.x, stop, stakes=filled.stakes)
+    truth = trace.class_index if filled.y is None else class_indices(filled.y, model.classes)
+    return (trace.acquired | trace.declined) @ history.owners.T, trace.class_index != truth
 
 
 def _checked_groups(history: History, needed: np.ndarray) -> np.ndarray:
@@ -134,19 +148,19 @@ def _checked_groups(history: History, needed: np.ndarray) -> np.ndarray:
 def _matches(history: History, checked: np.ndarray, wanting: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those of the `wanting` rows that have a match, and their matches.
 
-    A match has the same label, was as likely to be tested, and is near in the values that the row has. It is
-    drawn from among several, which spreads the weight.
+    A match has the same label and was as likely to be tested. All such rows are matched about equally often,
+    which gives them the inverse of that chance as their weight.
     """
     rng, missing, log = history.rng, history.missing, history.sample.log
     complete = history.typical & ~(missing & checked).any(axis=1)
     if not wanting.any():
         return np.zeros(0, int), np.zeros(0, int)
-    kinds, _ = history.traits(history.whole).kinds(complete, complete | wanting)
-    odds = history.sample.weights
+    kinds, _ = history.traits().kinds(complete, np.ones_like(complete))
+    weights = history.sample.weights
     if log is not None and log.explored.any():
         # A case that had less chance of exploring stands for more of those that did not.
         chance = np.where(log.explored, log.chance, np.mean(log.chance[log.explored]))
-        odds = odds / np.maximum(chance, 1e-6)
+        weights = weights / np.maximum(chance, 1e-6)
     scores = np.hstack([part[history.sources[:, group]] for group, part in enumerate(history.scores)])
     has = np.repeat(~missing, [part.shape[1] for part in history.scores], axis=1).astype(np.float32)
     matches = np.full(len(wanting), -1)
@@ -154,18 +168,28 @@ def _matches(history: History, checked: np.ndarray, wanting: np.ndarray) -> tupl
         same_label = history.labels == label
         pool = complete & same_label & (kinds == kind)
         pool = rng.permutation(np.flatnonzero(pool if pool.any() else complete & same_label))[:_MOST_MATCHES]
-        rows, count = np.flatnonzero(wanting & same_label & (kinds == kind)), round(len(pool) ** 0.5)
-        for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1) if count else ():
-            distances = (
-                has[part] @ np.square(scores[pool]).T - 2 * (has[part] * scores[part]) @ scores[pool].T
-            )
-            # Rows with few or coarse values tie with many, and must not all take the same ones.
-            distances += 1e-3 * rng.random(distances.shape, np.float32)
-            near = pool[np.argpartition(distances, count - 1, axis=1)[:, :count]]
-            matches[part] = near[
-                np.arange(len(part)), np.argmin(rng.exponential(size=near.shape) / odds[near], 1)
-            ]
-    return np.flatnonzero(matches >= 0), matches[matches >= 0]
+        rows = rng.permutation(np.flatnonzero(~complete & same_label & (kinds == kind)))
+        for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1) if len(pool) else ():
+            near = 2 * (has[part] * scores[part]) @ scores[pool].T - has[part] @ np.square(scores[pool]).T
+            matches[part] = pool[_balanced_choice(rng, near, weights[pool])]
+    rows = np.flatnonzero(wanting & (matches >= 0))
+    return rows, matches[rows]
+
+
+def _balanced_choice(rng: np.random.Generator, nearness: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A near column for each row of [n, m], such that each column is chosen in proportion to its weight.
+
+    Plain nearest neighbours would favour the rows at the centre of a class, which are the easy ones. So the
+    chances are balanced by Sinkhorn's scaling.
+    """
+    distances = (nearness.max(axis=1, keepdims=True) - nearness).astype(np.float64)
+    reach = np.quantile(distances, _NEAR_SHARE, axis=1, keepdims=True) + 1e-3
+    chances = np.exp(-distances / reach) + 1e-9
+    scales = np.ones(len(weights))
+    for _ in range(_BALANCING_ROUNDS):
+        scales = weights / (1 / (chances @ scales) @ chances)
+    totals = np.cumsum(chances * scales, axis=1)
+    return np.argmax(totals >= rng.random((len(totals), 1)) * totals[:, -1:], axis=1)
 
 
 def _draws_for_copies(history: History, matches: np.ndarray, gaps: np.ndarray) -> np.ndarray:
