@@ -8,6 +8,7 @@
 A table's folder is as in `priced_tables.py`. The gaps are made by:
 
     model     an earlier model, with 5% exploration
+    log       the same, but retraining has only the logs, and not the first model's complete rows
     cheap     a rule on a cheap column: a work-up for 90% of the cases above its median, and 20% of the rest
     outcome   the same for 90% of the rarest class, and 20% of the rest
     greedy    the earlier model with no exploration
@@ -34,13 +35,14 @@ from absl import app, flags
 import dmp_jax as dmp
 from dmp_jax.cli.log import LogWriter
 from dmp_jax.methods.lookup import method_from_text
+from experiments.logistic import Logistic
 from experiments.priced_tables import from_folder
 
 _STUDY = flags.DEFINE_enum("study", "estimate", ["estimate", "retrain", "real"], "What to measure.")
 _TABLE = flags.DEFINE_string("table", None, "The table's folder.")
 _GAPS = flags.DEFINE_list("gaps", "model,cheap,outcome", "How the gaps are made.")
 _DRAWS = flags.DEFINE_integer("draws", 1, "How many draws.", lower_bound=1)
-_METHOD = flags.DEFINE_string("method", "FixedOrder", "As for `dmp fit`.")
+_METHOD = flags.DEFINE_string("method", "FixedOrder", "The quick logistic method, or one as for `dmp fit`.")
 _RESULTS = flags.DEFINE_string(
     "results", str(Path(__file__).with_name("results") / "histories.jsonl"), "Their file."
 )
@@ -61,7 +63,7 @@ class Table:
         x, y, self.prices = from_folder(folder)
         order = np.random.default_rng(seed).permutation(len(y))
         self.x, self.y = x.iloc[order].reset_index(drop=True), y[order]
-        self.method, self.seed = method_from_text(method), seed
+        self.method, self.seed = Logistic() if method == "logistic" else method_from_text(method), seed
         self.positive = pd.Series(y).value_counts().idxmin()
         self.test = np.arange(_FIRST_ROWS + _GENERATIONS * _ROWS, len(y))[:_MOST_TEST_ROWS]
 
@@ -185,22 +187,22 @@ def _is_warned(found: dmp.Evaluation) -> bool:
 def retrain(folder: Path, method: str, gaps: str, draw: int) -> Record:
     """Fits on the gaps as declined, as not ordered, and on the complete rows."""
     table = table_for(folder, method, draw)
-    if gaps != "model":
+    if gaps not in ("model", "log"):
         x, y = table.with_gaps(gaps, table.rows(0), draw), table.y[table.rows(0)]
         models = {"corrected": table.fit(x, y, table.marked), "declined": table.fit(x, y, table.prices)}
         models["complete"] = table.complete
         return {k: v for name, model in models.items() for k, v in table.at_equal_spend(name, model).items()}
     model, logs = table.first_model(_SPEND), [table.x[:_FIRST_ROWS]]
-    record = table.at_equal_spend("generation 0", model)
+    record, first = table.at_equal_spend("generation 0", model), _FIRST_ROWS * (gaps == "log")
     for generation in range(_GENERATIONS):
         logs.append(table.log(model, table.rows(generation), _EXPLORE, draw * _GENERATIONS + generation))
-        x = pd.concat(logs, ignore_index=True)
-        model = table.fit(x, table.y[: len(x)], table.prices)
+        x = pd.concat(logs, ignore_index=True)[first:]
+        model = table.fit(x, table.y[x.index], table.prices)
         record |= table.at_equal_spend(f"generation {generation + 1}", model)
     last = f"generation {_GENERATIONS}"
     record |= {name.replace(last, "corrected"): value for name, value in record.items()}
-    declined = table.fit(x[table.x.columns], table.y[: len(x)], table.prices)
-    complete = table.fit_on(np.arange(len(x)))
+    declined = table.fit(x[table.x.columns], table.y[x.index], table.prices)
+    complete = table.fit_on(x.index.to_numpy())
     return record | table.at_equal_spend("declined", declined) | table.at_equal_spend("complete", complete)
 
 

@@ -155,7 +155,8 @@ def _matches(history: History, checked: np.ndarray, wanting: np.ndarray) -> tupl
     complete = history.typical & ~(missing & checked).any(axis=1)
     if not wanting.any():
         return np.zeros(0, int), np.zeros(0, int)
-    kinds, _ = history.traits().kinds(complete, np.ones_like(complete))
+    # Drawn values are kept out of this, or wrong draws would make wrong weights too.
+    kinds, _ = history.traits(history.whole).kinds(complete, np.ones_like(complete))
     weights = history.sample.weights
     if log is not None and log.explored.any():
         # A case that had less chance of exploring stands for more of those that did not.

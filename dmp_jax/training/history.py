@@ -115,9 +115,9 @@ class History:
         """The modalities that show these groups."""
         return [self._modalities.names[m] for m in np.flatnonzero(self.owners[groups].any(axis=0))]
 
-    def traits(self, without: int | None = None) -> Traits:
-        """What the rows show in all the groups but one, with the draws in their gaps."""
-        columns = np.setdiff1d(range(self.cells.shape[1]), [] if without is None else self._groups[without])
+    def traits(self, groups: np.ndarray) -> Traits:
+        """What the rows show in the [G] marked groups, with the draws in their gaps."""
+        columns = np.flatnonzero(self.by_column(groups[None])[0])
         numbers = self._numbers[self.by_column(self.sources)[:, columns], columns]
         return Traits([self._schema.columns[j] for j in columns], numbers, self.labels, self._classes)
 
@@ -132,8 +132,8 @@ class History:
         counts, lacks = np.zeros(self.missing.shape), []
         for group in np.flatnonzero(~self.whole).tolist():
             missing = self.missing[:, group]
-            tested = ~missing & self.typical
-            kinds, conditions = self.traits(without=group).kinds(tested, tested | missing)
+            tested, others = ~missing & self.typical, np.arange(len(self._groups)) != group
+            kinds, conditions = self.traits(others).kinds(tested, tested | missing)
             for kind, condition in conditions.items():
                 rows = missing & (kinds == kind)
                 counts[rows, group] = count = np.sum(tested & (kinds == kind))

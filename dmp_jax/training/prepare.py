@@ -98,10 +98,8 @@ def prepare_samples(
     schema = Schema.infer(x, modalities)
     classes = label_tools.find_classes(y)
     if validation is None:
-        validation, (training, held_out) = (
-            sample,
-            split_rows(key, y, groups=sample.groups, times=sample.times),
-        )
+        training, held_out = split_rows(key, y, groups=sample.groups, times=sample.times)
+        validation = sample
     elif sample.times is not None:
         raise ValueError("time chooses the validation rows, so give either time or validation")
     else:
@@ -115,11 +113,11 @@ def prepare_samples(
     review.warn_of_odd_classes(y[training], validation.y[held_out])
     validation_digest, row_parts = digest(held_numbers), RowParts.of(numbers, held_numbers[:MOST_ROWS])
     history = History.of(generator(key, 1), sample, modalities, schema)
-    held_history = history
+    filled = history.for_training() if history else sample
+    held_history, held = history, filled
     if validation is not sample:
         held_history = History.of(generator(key, 2), validation, modalities, schema)
-    filled = history.for_training() if history else sample
-    held = filled if validation is sample else held_history.for_training() if held_history else validation
+        held = held_history.for_training() if held_history else validation
     if history:
         numbers = schema.numbers(filled.x, some)
         _warn_of_lacks(history)
