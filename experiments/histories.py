@@ -250,9 +250,9 @@ def summary(draws: pd.DataFrame) -> Iterator[tuple[str, float]]:
             yield "width", np.mean((draws["error high"] - draws["error low"]) / draws["complete width"])
         return
     means = draws.drop(columns=[*_SETTING, "draw"]).dropna(axis=1).mean()
-    yield from means.items()
-    if draws.study.iloc[0] == "retrain":
-        yield "closed", (means["declined"] - means["corrected"]) / (means["declined"] - means["complete"])
+    yield from means.filter(regex="value$|^rows|^generation .$|^[a-z]+( spend| own bill)?$").items()
+    if draws.study.iloc[0] == "retrain" and (gap := means["declined"] - means["complete"]) > 0:
+        yield "closed", (means["declined"] - means["corrected"]) / gap
 
 
 def main(_: Sequence[str]) -> None:

@@ -221,7 +221,7 @@ def test_a_split_by_time_shows_a_drift_that_a_random_one_hides():
     options = {"method": NaiveBayes(), "baseline": False, "curves": False, "progress": False}
     late = dmp.cross_validate(0, x, y, price_list(), time=dates, **options)
     assert late.error.low > dmp.cross_validate(0, x, y, price_list(), folds=1, **options).error.high
-    assert "on the latest 600 rows of 3,000" in late.summary()
+    assert "on the latest 600 rows, out of 3,000" in late.summary()
     for bad, message in ((dates[1:], "shape"), (y, "must hold dates"), (np.ones(3000), "too few different")):
         with pytest.raises(ValueError, match=message):
             quick_fit(x, y, time=bad)

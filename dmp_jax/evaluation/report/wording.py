@@ -158,7 +158,7 @@ def measured(protocol: Protocol) -> str:
         return f"Measured on {rows}, taken to be new to the model."
     how = f"by {protocol.folds}-fold cross-validation on {rows}"
     how = how if protocol.folds > 1 else f"on {rows} held out of {protocol.total_rows:,}"
-    how = f"on the latest {rows} of {protocol.total_rows:,}" if protocol.by_time else how
+    how = f"on the latest {rows}, out of {protocol.total_rows:,}" if protocol.by_time else how
     repeated = f", over {protocol.repeats} repeats" if protocol.repeats > 1 else ""
     unit = "row" if protocol.tested_groups is None else "group"
     return f"Measured {how}{repeated}; no {unit} helped to fit or calibrate the model that was tested on it."
