@@ -117,7 +117,7 @@ _RECORDS: dict[str, tuple[type[Node], str]] = {
     "DatumWisePolicy": (DatumWisePolicy, "points names best"),
     "LinearScores": (LinearScores, "class_weights buy_weights penalty most_held error_costs"),
     "DMP": (DMP, "objective initial confidence penalty width steps batch_size learning_rate"),
-    "DMPPolicy": (DMPPolicy, "params num_classes initial scores_gain horizon"),
+    "DMPPolicy": (DMPPolicy, "params num_classes initial scores_gain horizon chooses_first"),
     "Fallback": (Fallback, "network rank reveals prerequisites free costs tradeoffs allowance best"),
     "Flowchart": (Flowchart, "max_leaves"),
     "FlowchartPolicy": (FlowchartPolicy, "trees points needs best"),
