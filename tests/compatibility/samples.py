@@ -8,6 +8,7 @@ import json
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -138,6 +139,9 @@ def write_missing(folder):
     for name in built_in_methods():
         if not files_of(name):
             write_model(folder / f"{name}.dmp", fit_with_every_option(name), SAVED_STOP)
+    if not (path := folder / "lookahead_networks.dmp").exists():
+        with mock.patch("dmp_jax.methods.lookahead.closed_form.ClosedForm.fit", return_value=None):
+            write_model(path, fit_with_every_option("lookahead"), SAVED_STOP)
     if not (path := folder / "case.txt").exists():
         write_model(folder / "lookahead.dmp", fit_with_an_aim(), STOP_IN_ROUNDS)
         model = dmp.load(folder / "lookahead.dmp")

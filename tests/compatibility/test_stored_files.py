@@ -39,7 +39,7 @@ def test_a_stored_model_gives_its_recorded_answers(path):
         (dmp.Aim(budget=4), SAVED_STOP),
         (AIM, STOP_IN_ROUNDS),
     ]
-    assert type(model.method) is built_in_methods()[path.stem]
+    assert type(model.method) is built_in_methods()[path.stem.removesuffix("_networks")]
     assert_as_recorded(answers(model), path)
 
 

@@ -90,6 +90,18 @@ def test_the_gain_is_the_information_that_real_purchases_bring(task, closed_form
     np.testing.assert_allclose(state.forecast.gain, measured, rtol=0.1, atol=2e-4)
 
 
+def test_of_two_readings_behind_one_fee_the_better_leads_the_bundle():
+    readings = [{"name": str(j), "cost": 0.1, "columns": [j], "requires": "fee"} for j in (0, 2)]
+    prices = dmp.Modalities.from_rows([*readings, {"name": "fee", "cost": 9}])
+    x, _ = table(0)
+    y = np.random.default_rng(1).logistic(size=len(x)) < x[:, 0] + 0.5 * x[:, 2]
+    nothing = np.zeros(2, bool)
+    forecast = ClosedForm.fit(task_of(x, y, prices)).assess(np.zeros(2), nothing, nothing).forecast
+    np.testing.assert_allclose(forecast.later_cost, 0.1)
+    bundles = forecast.gain + forecast.later_gain
+    assert 1.002 * bundles[1] < bundles[0] < 1.05 * bundles[1]
+
+
 def test_a_flagged_gap_is_not_filled_in():
     x, y = table(0, 300)
     x[::3, 0] = np.nan

@@ -20,6 +20,8 @@ _FEWEST_ROWS = 200
 _TREES = 40
 # Pending results never make a purchase quite needless.
 _LEAST_NEED = 0.1
+# Two readings behind one fee make the same bundle in either order. This breaks the tie for the better one.
+_LATER_SHARE = 0.95
 _TINY = 1e-9
 
 
@@ -106,7 +108,7 @@ class ClosedForm(Forecaster):
         gain, both = jnp.tanh(shares), jnp.tanh(shares + follows @ shares)
         return Forecast(
             gain=gain * uncertainty,
-            later_gain=(both - gain) * uncertainty,
+            later_gain=_LATER_SHARE * (both - gain) * uncertainty,
             later_cost=follows @ self.own_prices,
         )
 
