@@ -92,7 +92,7 @@ class Gaussian(Node):
 
 def flags_of(encoder: Encoder) -> np.ndarray:
     """[F] as in `Gaussian`. A column's flag, if it has one, is its last feature."""
-    return (np.searchsorted(encoder.source, encoder.source, side="right") - 1).astype(np.int32)
+    return np.asarray(np.searchsorted(encoder.source, encoder.source, side="right") - 1, np.int32)
 
 
 class Logistic(Node):
