@@ -4,7 +4,6 @@ Gain per price misses a set that is worth more than its parts, and the networks 
 know what the other predictors can read. So the candidates are judged by the final classifier.
 """
 
-import dataclasses
 import itertools
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from dmp_jax.inference.batch import map_rows
 from dmp_jax.methods.lookahead.forecaster import Forecaster
 from dmp_jax.methods.lookahead.openings import SLOTS, Openings
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
-from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, roll_out
+from dmp_jax.methods.lookahead.rollouts import RolloutSetup, brier, roll_out, standard_error
+from dmp_jax.methods.predictors.base import shown_by
 from dmp_jax.methods.predictors.blend import Blend
 from dmp_jax.training.task import Rows
 
@@ -43,10 +43,6 @@ def _log_probs(forecaster: Forecaster, features: np.ndarray, present: np.ndarray
     return jax.vmap(forecaster.log_probs)(features, present)
 
 
-def _shown(setup: RolloutSetup, rows: Rows, panel: np.ndarray) -> np.ndarray:
-    return setup.catalog.reveals[panel].any(axis=0) & rows.values.present
-
-
 def find_levels(
     rng: np.random.Generator, policy: PurchasePolicy, setup: RolloutSetup, rows: Rows
 ) -> list[Level]:
@@ -61,7 +57,7 @@ def find_levels(
         for wider in (panel | book.requirements[m, :count] for panel in panels for m in shortlist):
             ticks, fits = int(book.bill(book.items(wider))), np.sum(wider & ~book.free) <= setup.horizon
             if fits and 0 < ticks <= setup.limits.budget and wider.tobytes() not in found:
-                per_row = rows.features, _shown(setup, rows, wider)
+                per_row = rows.features, shown_by(wider, setup.catalog.reveals, rows)
                 loss = brier(map_rows(_log_probs, shared, per_row, np.arange(len(rows)), _CHUNK), rows).mean()
                 found[wider.tobytes()] = ticks, float(loss), wider
         return list(found.values())[before:]
@@ -92,36 +88,27 @@ def _front(entries: list[tuple[int, float, np.ndarray]], most: int) -> list[tupl
     return [front[place] for place in sorted(np.argsort(drops)[-most:])]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Judge:
-    """Scores openings by the final classifier, on rows that it has not learned from."""
-
-    policy: PurchasePolicy
-    blend: Blend
-    setup: RolloutSetup
-    rows: Rows
-
-    def losses(self, opening: np.ndarray, budgets: np.ndarray) -> np.ndarray:
-        """[N] Brier scores under [N] hard budgets."""
-        policy = self.policy.replace(openings=Openings.of(self.setup.catalog.book, [0], [opening]))
-        found = roll_out(np.random.default_rng(0), policy, self.setup, self.rows, budgets=budgets)
-        last = take(found, (slice(None), -1))
-        return brier(self.blend.log_probs(self.rows, last.present, last.acquired), self.rows)
-
-
 def choose_openings(
     policy: PurchasePolicy, blend: Blend, setup: RolloutSetup, levels: list[Level], validation: Rows
 ) -> Openings:
     """For each level: nothing, one of its panels, or the opening of the level before and then free choice."""
-    judge, nothing = _Judge(policy, blend, setup, validation), np.zeros(setup.catalog.num_modalities, bool)
+    book, nothing = setup.catalog.book, np.zeros(setup.catalog.num_modalities, bool)
+
+    def losses(opening: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+        """[N] the final classifier's Brier scores under [N] hard budgets."""
+        opened = policy.replace(openings=Openings.of(book, [0], [opening]))
+        found = roll_out(np.random.default_rng(0), opened, setup, validation, budgets=budgets)
+        last = take(found, (slice(None), -1))
+        return brier(blend.log_probs(validation, last.present, last.acquired), validation)
+
     chosen: list[np.ndarray] = []
     for level, following in itertools.pairwise(levels):
         if len(chosen) >= _PATIENCE and not np.any(chosen[-_PATIENCE:]):
             break
         budgets = np.linspace(level.ticks, following.ticks - 1, len(validation)).round()
         candidates = [*level.panels, *[panel for panel in chosen if panel.any()][-1:]]
-        plain = judge.losses(nothing, budgets)
-        gains = np.array([plain - judge.losses(panel, budgets) for panel in candidates])
-        sure = gains.mean(axis=1) - _MARGIN * gains.std(axis=1) / len(validation) ** 0.5
+        plain = losses(nothing, budgets)
+        gains = np.array([plain - losses(panel, budgets) for panel in candidates])
+        sure = gains.mean(axis=1) - _MARGIN * standard_error(gains.T)
         chosen.append(candidates[sure.argmax()] if sure.max() > 0 else nothing)
-    return Openings.of(setup.catalog.book, [level.ticks for level in levels], chosen)
+    return Openings.of(book, [level.ticks for level in levels], chosen)

@@ -113,3 +113,8 @@ class Predictor(Node):
 def sample(rng: np.random.Generator, rows: Rows, count: int) -> Rows:
     """`count` rows, each as nearly equally often as can be."""
     return take(rows, np.resize(rng.permutation(len(rows)), count))
+
+
+def shown_by(panel: np.ndarray, reveals: np.ndarray, rows: Rows) -> np.ndarray:
+    """[N, F] the values that these rows hold once they have bought an [M] panel."""
+    return reveals[panel].any(axis=0) & rows.values.present

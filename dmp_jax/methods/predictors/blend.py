@@ -9,7 +9,7 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node
 from dmp_jax.inference.batch import map_rows
-from dmp_jax.methods.predictors.base import Predictor, States, TrainingData
+from dmp_jax.methods.predictors.base import Predictor, States, TrainingData, shown_by
 from dmp_jax.training.task import Rows
 
 # The weights are pulled towards their prior, and towards each other, as strongly as so many rows would pull.
@@ -59,7 +59,7 @@ class Blend(Node):
         """Weighs the predictors afresh for the cases that hold just one of these [P, M] panels."""
         table = _basis(panels.sum(axis=1), self.knots) @ self.weights
         for place in np.flatnonzero(panels.any(axis=1)):
-            present = reveals[panels[place]].any(axis=0) & rows.values.present
+            present = shown_by(panels[place], reveals, rows)
             each = _each_on_host(self.predictors, rows, present).swapaxes(0, 1)
             table[place] = _fit(each, table[place], np.ones((len(rows), 1)), rows.labels, rows.weights)[0][0]
         return self.replace(panels=panels, panel_weights=table.astype(np.float32))
