@@ -4,7 +4,7 @@ Usage: python -m experiments.speed [--data_dir=data] [--parts=batches,live] [--q
 
 It needs the extra `benchmark`, and a git clone to take the first release from. Every rival may use all the
 cores that the process may; choose with `taskset`. A fit that `--output_dir` records for the same code is not
-repeated.
+repeated. If JAX uses a GPU, so does PyTorch, and races are timed by the clock.
 """
 
 import importlib
@@ -90,6 +90,8 @@ def main(argv: list[str]) -> None:
         sys.exit(f'error: {error}; run pip install ".[benchmark]"')
     cores, folder = len(os.sched_getaffinity(0)), Path(_OUTPUT_DIR.value).expanduser().absolute()
     torch.set_num_threads(cores)
+    if jax.default_backend() == "gpu":
+        torch.set_default_device("cuda")
     folder.mkdir(parents=True, exist_ok=True)
     workload = Workload(
         folder=folder,
@@ -104,8 +106,11 @@ def main(argv: list[str]) -> None:
     for part in _PARTS.value:
         measure = getattr(importlib.import_module(f"experiments.timing.{_MODULES[part]}"), part)
         tabulate = {"scale": usage_table, "fitting": fit_table}.get(_MODULES[part], race_table)
+        # A twin is checked against ours, so there JAX must multiply as exactly as PyTorch does.
+        has_twin = _MODULES[part] in ("pursuit", "training")
         try:
-            text = drawing.table(*tabulate(measure(workload)))
+            with jax.default_matmul_precision("highest" if has_twin else None):
+                text = drawing.table(*tabulate(measure(workload)))
         except ValueError as error:
             sys.exit(f"error: {error}")
         drawing.write(f"{text}\n", folder / f"{'quick_' * workload.quick}{part}.md")

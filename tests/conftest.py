@@ -9,10 +9,11 @@ from unittest import mock
 import jax
 import pytest
 
+from dmp_jax.cli.compiled_code import QUICK_COMPILING
+
 os.environ.setdefault(
     "XLA_FLAGS",
-    "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
-    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer "
+    f"{QUICK_COMPILING},xla_cpu_disable_slp_vectorizer --xla_backend_optimization_level=1 "
     "--xla_cpu_parallel_codegen_split_count=1",
 )
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"

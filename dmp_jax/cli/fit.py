@@ -23,6 +23,7 @@ from dmp_jax.evaluation.cross_validation import judge_recipe
 from dmp_jax.evaluation.report.flags import with_chooser
 from dmp_jax.evaluation.scope import Scope
 from dmp_jax.methods.lookup import built_in_methods, check_method_target
+from dmp_jax.methods.predictions import taken_as_predictions
 from dmp_jax.methods.recipe import Recipe
 from dmp_jax.serving.model_file import save
 from dmp_jax.stopping.chooser import with_class
@@ -86,6 +87,8 @@ def _fit(options: Options) -> None:
     if jax.process_index():
         return
     save(with_notations(model, notations), options.model)
+    if taken := [modalities.names[m] for m in taken_as_predictions(model.policy)]:
+        tell_user(f"Read as other models' predictions: {listed(taken)}.")
     if aim.assurance is not None and aim.has_demands:
         tell_user(f"Rows that were set aside vouch for the aim, at an assurance of {aim.assurance:g}.")
     if not options.report:

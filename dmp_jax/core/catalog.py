@@ -47,13 +47,14 @@ class Catalog(Node):
     def num_features(self) -> int:
         return self.reveals.shape[1]
 
-    def shown(self, held: np.ndarray) -> np.ndarray:
-        """[..., F] on the host, the features that [..., M] modalities reveal."""
-        if held.ndim == 1:
-            return self.reveals[held].any(axis=0)
-        if not self.overlapping:
-            return held[..., self.reveals.argmax(axis=0)]
-        return held.astype(np.float32) @ self.reveals.astype(np.float32) > 0
+
+def revealed(catalog: Catalog, held: np.ndarray) -> np.ndarray:
+    """[..., F] on the host, the features that [..., M] modalities reveal."""
+    if held.ndim == 1:
+        return catalog.reveals[held].any(axis=0)
+    if not catalog.overlapping:
+        return held[..., catalog.reveals.argmax(axis=0)]
+    return held.astype(np.float32) @ catalog.reveals.astype(np.float32) > 0
 
 
 class Values(Node):

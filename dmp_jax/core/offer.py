@@ -42,9 +42,14 @@ class Terms(Node):
         return jnp.where(nearest > 0, nearest, Reason.NOTHING_LEFT.value)
 
 
+def _pending(limits: Limits, case: Case) -> Array:
+    """A constant where there are no rounds, which lets the compiler drop all that depends on it."""
+    return jnp.zeros_like(case.ruled_out) if limits.rounds is None else case.pending
+
+
 def find_terms(catalog: Catalog, limits: Limits, case: Case, index: Array) -> Terms:
     """The terms after `index` purchases."""
-    book, pending = catalog.book, case.pending
+    book, pending = catalog.book, _pending(limits, case)
     covered, reserved = book.due_together(case.settled, pending, limits.in_rounds)
     price, wait = book.prices_given(covered), book.waits_given(case.settled)
     lacking = ~book.needed(case.acquired, True)
@@ -59,15 +64,14 @@ def find_terms(catalog: Catalog, limits: Limits, case: Case, index: Array) -> Te
         left &= (reveals @ unseen.astype(jnp.float32) > 0) | limits.required
 
     purchases = index + pending.sum() + 1 + jnp.sum(~book.needed(~unordered, True), axis=1)
-    rounds, time = book.in_sequence(wait, case.acquired, limits.in_rounds)
     obstacle = jnp.int32(Reason.OPEN)
-    for reason, exceeded in (
-        (Reason.DEADLINE, (time > limits.deadline - case.clock.elapsed) & limits.in_rounds),
-        (Reason.ROUNDS, rounds > limits.rounds - case.clock.rounds),
-        (Reason.MAX_STEPS, purchases > catalog.max_steps),
-        (Reason.BUDGET, price > limits.budget - case.spent - reserved),
-    ):
-        obstacle = jnp.where(exceeded, reason.value, obstacle)
+    if limits.rounds is not None:
+        rounds, time = book.in_sequence(wait, case.acquired, limits.in_rounds)
+        late = (time > limits.deadline - case.clock.elapsed) & limits.in_rounds
+        obstacle = jnp.where(late, Reason.DEADLINE.value, obstacle)
+        obstacle = jnp.where(rounds > limits.rounds - case.clock.rounds, Reason.ROUNDS.value, obstacle)
+    obstacle = jnp.where(purchases > catalog.max_steps, Reason.MAX_STEPS.value, obstacle)
+    obstacle = jnp.where(price > limits.budget - case.spent - reserved, Reason.BUDGET.value, obstacle)
     later_price = price if book.timing is None else book.prices_given(book.carried_over(covered))
     return Terms(
         price=price,
@@ -93,11 +97,12 @@ def offer_on(terms: Terms, catalog: Catalog, limits: Limits, case: Case, index: 
         tradeoff=limits.tradeoff,
         step=index,
         steps_left=catalog.max_steps - index,
-        pending=case.pending,
-        rounds_left=jnp.float32(limits.rounds - case.clock.rounds),
+        pending=_pending(limits, case),
+        rounds_left=jnp.float32(jnp.inf if limits.rounds is None else limits.rounds - case.clock.rounds),
         time_left=jnp.where(limits.deadline == UNLIMITED, jnp.inf, time_left),
         delays=delays.money(terms.wait),
         round_fees=prices.money(terms.later_price - terms.price),
+        sequential=limits.rounds is None,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dmp_jax.core.node import Array, Node
+from dmp_jax.core.node import Array, Node, static
 
 
 class Evidence(Node):
@@ -45,6 +45,7 @@ class Offer(Node):
         time_left: from the start of this round; infinite without a deadline.
         delays: [M] the wait for each result.
         round_fees: [M] the fees that this round pays already, and that each would pay again in a later one.
+        sequential: True where it is known before compiling that there are no rounds, so nothing is pending.
     """
 
     prices: Array
@@ -59,6 +60,7 @@ class Offer(Node):
     time_left: Array
     delays: Array
     round_fees: Array
+    sequential: bool = static(default=False)
 
 
 class Advice(Node):

@@ -71,14 +71,17 @@ def propose(policy: Policy, catalog: Catalog, limits: Limits, case: Case, index:
     path = jnp.append(jnp.asarray(catalog.needs)[goal], goal).astype(jnp.int32)
     modality = path[jnp.argmax(terms.ready.at[path].get(mode="fill", fill_value=False))]
 
-    in_round = limits.in_rounds & case.pending.any()
+    in_round = limits.in_rounds & offer.pending.any()
     confidence = _confidence(policy, catalog, limits, case, offer, advice, ~obliged & ~in_round)
     overruled = obliged | limits.exhaust
     worth = jnp.where(overruled, jnp.inf, advice.worth).astype(jnp.float32)
     unwilling = (advice.stop & ~overruled) | (worth < limits.tradeoff) | ~wanted.any()
-    unwilling |= in_round & _round_is_full(terms, limits, case, offer, advice, modality)
+    if not offer.sequential:
+        unwilling |= in_round & _round_is_full(terms, limits, case, offer, advice, modality)
     # Nothing else may take the money of a required modality that waits for its prerequisite.
-    held_up = jnp.any(limits.required & ~case.acquired & catalog.book.needed(case.pending, False).any(axis=1))
+    held_up = jnp.any(
+        limits.required & ~case.acquired & catalog.book.needed(offer.pending, False).any(axis=1)
+    )
     unwilling |= held_up
     failed = jnp.isnan(confidence) | (jnp.isnan(advice.worth) & ~wanted.any())
 
@@ -278,9 +281,9 @@ def _extra(terms: Terms, limits: Limits, case: Case, offer: Offer, in_round: Arr
 
     It joins a round only if no later one could hold it, so that the policy has first call on the money.
     """
-    count = len(offer.legal)
-    joins = (terms.wait > 0) & (_later_rounds(terms, limits, case, offer) <= 0)
-    ranks = limits.extras * (offer.legal & terms.ready & (~in_round | joins))
+    count, ranks = len(offer.legal), limits.extras * (offer.legal & terms.ready)
+    if not offer.sequential:
+        ranks *= ~in_round | ((terms.wait > 0) & (_later_rounds(terms, limits, case, offer) <= 0))
     best = jnp.max(ranks * count + jnp.arange(count, dtype=jnp.int32))
     return best % count, best >= count
 
@@ -327,11 +330,14 @@ def _search(
             case.clock.sent, _account(catalog, limits, case, earlier.modality, index, False, False), case
         )
         proposal = propose(policy, catalog, limits, case.replace(state=state), index)
-        proposal = select(case.clock.sent, earlier, proposal)
-        case = select(case.clock.sent, case, order(catalog, limits, case, proposal))
-        return case, Proposal(
-            modality=first(case),
-            reason=case.reason,
+        ordered, modality = order(catalog, limits, case, proposal), proposal.modality
+        if limits.rounds is not None:
+            # The rest of a round that has been sent is awaited first.
+            ordered, proposal = select(case.clock.sent, (case, earlier), (ordered, proposal))
+            modality = first(ordered)
+        return ordered, Proposal(
+            modality=modality,
+            reason=ordered.reason,
             confidence=jnp.maximum(proposal.confidence, earlier.confidence),
             worth=jnp.minimum(proposal.worth, earlier.worth),
         )

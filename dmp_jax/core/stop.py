@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dmp_jax.core.money import UNLIMITED
-from dmp_jax.core.node import Array, Node, static
+from dmp_jax.core.node import Array, Node, is_traced, static
 
 # The numeric settings of a `Stop`, and the most that each may be.
 AMOUNTS = {
@@ -56,7 +56,8 @@ class Stop(Node):
     """When to stop buying, and how to decide. A limit left unset does not apply.
 
     The numbers, and `exhaust`, may be arrays with one entry per row. Changing a setting compiles nothing,
-    except that names are part of what your own `jit` compiles; `pursue` says how to avoid that.
+    except the first use of `rounds` or `deadline`. Names are part of what your own `jit` compiles; `pursue`
+    says how to avoid that.
 
     Attributes:
         budget: a hard cap on each case's bill.
@@ -152,7 +153,7 @@ class Limits(Node):
     @property
     def in_rounds(self) -> Array:
         """Whether purchases are ordered together. Otherwise each is its own round."""
-        return (self.rounds < np.inf) | (self.deadline < UNLIMITED)
+        return np.False_ if self.rounds is None else (self.rounds < np.inf) | (self.deadline < UNLIMITED)
 
     @classmethod
     def unlimited(cls, num_modalities: int) -> "Limits":
@@ -168,3 +169,8 @@ class Limits(Node):
             threshold=np.float32(0),
             extras=np.zeros(num_modalities, np.int32),
         )
+
+
+def trimmed(limits: Limits) -> Limits:
+    """If no case buys in rounds, limits that lack `rounds`. The step is then compiled without their rules."""
+    return limits if is_traced(limits) or np.any(limits.in_rounds) else limits.replace(rounds=None)

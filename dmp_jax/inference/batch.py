@@ -11,7 +11,7 @@ from dmp_jax.core.case import Case, Outcome, Proposal
 from dmp_jax.core.catalog import Catalog, Values
 from dmp_jax.core.node import Array, concatenate, take
 from dmp_jax.core.policy import Policy
-from dmp_jax.core.stop import Limits, Reason
+from dmp_jax.core.stop import Limits, Reason, trimmed
 from dmp_jax.core.trace import check_answered
 from dmp_jax.inference.block import Block, Layout
 from dmp_jax.inference.devices import on_each
@@ -70,7 +70,7 @@ class Batch:
         mesh: Mesh | None = None,
     ) -> None:
         rules, layout = on_each((policy, catalog), mesh), Layout.of(policy, catalog, size, mesh)
-        self._max_steps, self._capacity = catalog.max_steps, layout.capacity
+        self._max_steps, self._capacity, limits = catalog.max_steps, layout.capacity, trimmed(limits)
         self.open = self._all = np.arange(len(values.features))
         self.index = 0
         self._blocks = [

@@ -19,13 +19,17 @@ def optimised_to(level: int) -> dict[str, Any]:
     """
     if jax.default_backend() != "cpu":
         return {}
-    options = {"xla_backend_optimization_level": level, "xla_cpu_use_fusion_emitters": False}
+    wanted = {"xla_backend_optimization_level": level, "xla_cpu_use_fusion_emitters": False}
+    # XLA does not promise to keep its options: JAX 0.11 lacks the second.
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
+def _is_known(option: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+        jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        # XLA does not promise to keep its options.
-        return {}
-    return options
+        return False
+    return True
 
 
 def make_room() -> None:

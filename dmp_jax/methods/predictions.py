@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core.node import Array, Node
+from dmp_jax.core.policy import Policy
 from dmp_jax.tables.words import category
 from dmp_jax.training.task import Rows, Task
 
@@ -137,6 +138,12 @@ def find_predictions(task: Task) -> Predictions | None:
         log_prior=np.log(prior),
         unread=task.catalog.reveals[by_kind[0]].any(axis=0) & (task.num_classes > 2),
     )
+
+
+def taken_as_predictions(policy: Policy) -> list[int]:
+    """The modalities that a fitted policy reads as other models' predictions."""
+    parts = jax.tree.leaves(policy, is_leaf=lambda part: isinstance(part, Predictions))
+    return sorted({int(m) for part in parts if isinstance(part, Predictions) for m in part.modalities})
 
 
 def _stacked(*leaves: Array) -> np.ndarray:

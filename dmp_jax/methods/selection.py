@@ -1,4 +1,4 @@
-"""Forward selection of modalities by gain per price, with fees and prerequisites understood."""
+"""Selects modalities by gain per price: one after another, with fees and prerequisites, or each alone."""
 
 from collections.abc import Callable, Iterator
 
@@ -126,3 +126,15 @@ def rate(gain: Array, price: Array) -> Array:
     """Gain per price in ticks. Of two that gain nothing, the cheaper is rated higher."""
     price = np.maximum(price, 1e-3)
     return np.where(gain > 0, gain / price, (gain - 1e-9) * price)
+
+
+def explained(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[F] the variance of [N, E] targets that each of [N, F] values explains alone. The weights sum to 1."""
+    centred = values - (weights @ values).astype(values.dtype)
+    return np.square((targets.T * weights) @ centred).sum(axis=0) / (weights @ np.square(centred) + 1e-9)
+
+
+def most_telling(told: np.ndarray, prices: np.ndarray, count: int) -> np.ndarray:
+    """The places of those that tell most, either outright or for their price."""
+    ranks = np.argsort(np.argsort([-told, -told / (prices + 1e-9)]))
+    return np.argsort(ranks.min(axis=0), kind="stable")[:count]

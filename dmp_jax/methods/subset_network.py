@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array, Node, take
 from dmp_jax.core.number import Number
 from dmp_jax.core.policy import Evidence
@@ -87,7 +88,7 @@ def sample_rows(rng: np.random.Generator, rows: Rows, most: int) -> Rows:
 def subset_loss(rng: np.random.Generator, task: Task, network: SubsetNetwork) -> Loss:
     """Judges subsets on training rows, which are many and which a masked network cannot learn by heart."""
     rows = sample_rows(rng, task.train, min(_JUDGED_ROWS, max(256, 200_000 // task.catalog.num_features)))
-    return lambda held: network.loss(rows, task.catalog.shown(held))
+    return lambda held: network.loss(rows, revealed(task.catalog, held))
 
 
 def learn_network_and_order(rng: np.random.Generator, task: Task) -> tuple[SubsetNetwork, np.ndarray]:
@@ -146,7 +147,7 @@ class SubsetTrainer:
         if order is not None:
             prefixes = np.argsort(order) < np.round(share * size)
             held[::2] = (prefixes & (chance > 0.3 * rng.random((count, 1)) ** 3))[::2]
-        return self._task.catalog.shown(held | (self._free & (rng.random((count, 1)) < 0.9)))
+        return revealed(self._task.catalog, held | (self._free & (rng.random((count, 1)) < 0.9)))
 
     def _averaged_with(self, earlier: SubsetNetwork | None) -> SubsetNetwork:
         weights, biases = self._learner.layers()

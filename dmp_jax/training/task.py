@@ -1,6 +1,7 @@
 """What a method is given to learn from, and what a method is."""
 
-from typing import ClassVar
+import functools
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dmp_jax.core.stop import Limits
 from dmp_jax.core.target import Target
 from dmp_jax.inference.model import Model
 from dmp_jax.tables.encoding import Scaling
+from dmp_jax.training import progress
 from dmp_jax.training.loop import Trainer
 
 
@@ -115,6 +117,18 @@ class Method(Settings):
 
     scaling: ClassVar[Scaling] = "standard"
     targets: ClassVar[tuple[str, ...]] = ("class",)
+
+    def __init_subclass__(cls) -> None:
+        """Gives every `fit` the bar that `Task.progress` asks for, also when it is called directly."""
+        super().__init_subclass__()
+        if callable(own := vars(cls).get("fit")):
+
+            @functools.wraps(own)
+            def fit(self: "Method", key: Array, task: Task, *others: Any, **options: Any) -> Policy:
+                with progress.bar("Fitting", task.progress):
+                    return own(self, key, task, *others, **options)
+
+            cls.fit = fit  # type: ignore[method-assign]
 
     def fit(self, key: Array, task: Task) -> Policy:
         """Learns a policy. The same key and task must give the same one."""

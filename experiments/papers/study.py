@@ -1,7 +1,6 @@
 """A binary that reproduces part of a paper: its flags, and the way from them to tables and figures."""
 
 import dataclasses
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from absl import app, flags
 from matplotlib.figure import Figure
 
 from dmp_jax import datasets
+from dmp_jax.cli.compiled_code import compile_quickly
 from dmp_jax.tables.names import suggestion
 from experiments.papers import drawing
 from experiments.papers.contenders import LABELS, contenders
@@ -168,9 +168,7 @@ class Study:
 def _compile_lightly() -> None:
     """Compiling is most of a quick run."""
     jax.config.update("jax_disable_most_optimizations", True)
-    # This halves it again, but XLA aborts on a flag that its version does not know.
-    if jax.__version__.startswith("0.10."):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    compile_quickly()
 
 
 def _load(names: Sequence[str], data_dir: str | None, quick: bool) -> list[datasets.Dataset]:

@@ -1,10 +1,11 @@
-"""Times rivals by their CPU time. They take turns, so that a busy moment slows them all alike."""
+"""Times rivals, which take turns so that a busy moment slows them all alike."""
 
 import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 OURS = "dmp_jax"
@@ -41,10 +42,19 @@ def cpu_time() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def now() -> float:
+    """CPU time, unless an accelerator does the work."""
+    return time.perf_counter() if on_accelerator() else cpu_time()
+
+
 def seconds(work: Callable[[], Any]) -> float:
-    started = cpu_time()
+    started = now()
     result = work()
-    return result if isinstance(result, Spent) else cpu_time() - started
+    return result if isinstance(result, Spent) else now() - started
 
 
 def race(rivals: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, Timing]:

@@ -18,7 +18,7 @@ from dmp_jax.datasets.bundled import BUNDLED
 from experiments import benchmark_tasks
 from experiments.benchmark_tasks import Task
 from experiments.boosting_bill import mean_bill
-from experiments.timing.clock import OURS, cpu_time
+from experiments.timing.clock import OURS, cpu_time, on_accelerator
 from experiments.timing.releases import FIRST, Release, first_release, imported
 from experiments.timing.workload import Workload
 
@@ -76,7 +76,7 @@ def _both(workload: Workload, job: Callable[..., Run], *arguments: Any) -> dict[
 def _kept(workload: Workload, release: Release, job: Callable[..., Run], *arguments: Any) -> Run:
     """Runs the job, unless the folder records it for the same code and number of cores."""
     path, cores = workload.folder / f"{'quick_' * workload.quick}fits.jsonl", len(os.sched_getaffinity(0))
-    identity = [job.__name__, *arguments, release.digest, cores]
+    identity = [job.__name__, *arguments, release.digest, cores, *["accelerator"] * on_accelerator()]
     for known, run in map(json.loads, path.read_text().splitlines() if path.exists() else []):
         if known == identity:
             return Run(*run)

@@ -15,18 +15,19 @@ from sklearn.linear_model import LogisticRegression
 
 import dmp_jax as dmp
 from dmp_jax.datasets.bundled import BUNDLED
-from experiments.timing.clock import OURS, Race, Spent, cpu_time, race
+from experiments.timing.clock import OURS, Race, Spent, now, race
 from experiments.timing.releases import FIRST, first_release
 from experiments.timing.workload import Workload
 
-_ROWS = 4096
+_VALIDATION_ROWS = 4096
 # As (leaves, `cegb_tradeoff`), with every column at a price of 1 per row that reads it.
 _BOOSTERS = (63, 1e-4), (255, 0.0)
 _LIBRARIES = "import absl.flags, flax.linen, jax, numpy, optax, pandas, safetensors, tqdm"
 
 
 def whole_models(workload: Workload) -> Iterator[Race]:
-    x, y, booster = workload.rows(_ROWS), workload.split.y_test[:_ROWS], _best_booster(workload)
+    x, booster = workload.batch, _best_booster(workload)
+    y = workload.split.y_test[: len(x)]
 
     def boosted() -> np.ndarray:
         return np.argmax(booster.predict(x, num_threads=torch.get_num_threads()), axis=1)
@@ -54,9 +55,9 @@ _loaded = functools.cache(dmp.load)
 
 
 def _pursue(path: Path, x: np.ndarray) -> tuple[float, np.ndarray]:
-    model, started = _loaded(path), cpu_time()
+    model, started = _loaded(path), now()
     labels = dmp.pursue(model, x).label
-    return cpu_time() - started, labels
+    return now() - started, labels
 
 
 def _best_booster(workload: Workload) -> lightgbm.Booster:
@@ -83,13 +84,13 @@ def _best_booster(workload: Workload) -> lightgbm.Booster:
                 callbacks=[lightgbm.early_stopping(20, verbose=False)],
             ).save_model(path)
         boosters.append(lightgbm.Booster(model_file=path))
-    x, y = split.x_val[:_ROWS], split.y_val[:_ROWS]
+    x, y = split.x_val[:_VALIDATION_ROWS], split.y_val[:_VALIDATION_ROWS]
     return min(boosters, key=lambda booster: np.mean(np.argmax(booster.predict(x), axis=1) != y))
 
 
 def datum_wise(workload: Workload) -> Iterator[Race]:
     """Its authors claim that it is as fast as a linear classifier."""
-    split, x = workload.split, workload.rows(_ROWS)
+    split, x = workload.split, workload.batch
     model = workload.model(dmp.DatumWise(penalties=(0.001,), iterations=2, states=500))
     linear = LogisticRegression(max_iter=10_000, tol=0.01).fit(split.x_train[:2000], split.y_train[:2000])
     rivals: dict[str, Callable[[], Any]] = {

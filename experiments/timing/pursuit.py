@@ -20,7 +20,8 @@ from experiments.timing.torch_networks import TorchDMP, TorchLookahead
 from experiments.timing.workload import MAX_STEPS, Workload
 
 EAGER, DROPPING, COMPILED = "PyTorch", "PyTorch, dropping stopped rows", "torch.compile"
-_ROWS, _PEER_BATCHES, _LIVE_CASES = 4096, (256, 1024, 4096), 30
+# The peer may split the rows into so many batches.
+_PEER_PARTS, _LIVE_CASES = (16, 4, 1), 30
 _MEAN_DEPTH = 0.4
 # Rounding breaks a few near ties differently, and those cases then go their own way.
 _AGREEMENT = 0.98
@@ -56,7 +57,7 @@ def encoded(model: dmp.Model, x: np.ndarray) -> torch.Tensor:
 
 
 def batches(workload: Workload) -> Iterator[Race]:
-    x = workload.rows(_ROWS)
+    x = workload.batch
     for pair in pairs(workload):
         # DMP's step has another shape at each depth.
         options: dict[str, Any] = {"dynamic": False, "recompile_limit": MAX_STEPS + 1}
@@ -70,15 +71,15 @@ def _race_batch(
 ) -> Race:
     stop, features = dmp.Stop(confidence=confidence, exhaust=True), encoded(pair.model, x)
 
-    def peer(advisor: Any, size: int, drop_stopped: bool) -> list[torch.Tensor]:
+    def peer(advisor: Any, count: int, drop_stopped: bool) -> list[torch.Tensor]:
         parts = [
             torch_networks.pursue(advisor, part, MAX_STEPS, confidence, drop_stopped=drop_stopped)
-            for part in features.split(size)
+            for part in features.chunk(count)
         ]
-        return [torch.cat(results) for results in zip(*parts, strict=True)]
+        return [torch.cat(results).cpu() for results in zip(*parts, strict=True)]
 
     def at_best_size(drop_stopped: bool) -> Callable[[], Any]:
-        sized = (functools.partial(peer, pair.twin, size, drop_stopped) for size in _PEER_BATCHES)
+        sized = (functools.partial(peer, pair.twin, count, drop_stopped) for count in _PEER_PARTS)
         return min(sized, key=lambda work: min(seconds(work), seconds(work)))
 
     rivals: dict[str, Callable[[], Any]] = {
@@ -88,7 +89,7 @@ def _race_batch(
     if confidence is not None:
         rivals[DROPPING] = at_best_size(True)
     if compiled is not None:
-        rivals[COMPILED] = lambda: peer(compiled, _PEER_BATCHES[1], False)
+        rivals[COMPILED] = lambda: peer(compiled, _PEER_PARTS[1], False)
     if confidence is None:
         # Choosing the other race's confidence has compiled ours, and the first call should include that.
         jax.clear_caches()
@@ -118,7 +119,7 @@ def _confidence(model: dmp.Model, x: np.ndarray) -> float:
 
 def flops(workload: Workload) -> Iterator[Race]:
     """A square matrix product is given as many operations as a pursuit needs, so the ratio is the share."""
-    model, x, stop = workload.dmp_model(256), workload.rows(_ROWS), dmp.Stop(exhaust=True)
+    model, x, stop = workload.dmp_model(256), workload.batch, dmp.Stop(exhaust=True)
     policy = model.policy
     assert isinstance(policy, DMPPolicy)
     gates = policy.params["kernel"].size + policy.params["recurrent"].size
@@ -131,7 +132,7 @@ def flops(workload: Workload) -> Iterator[Race]:
         "Matrix products, JAX": lambda: [
             product(on_device).block_until_ready() is None for _ in range(count)
         ],
-        "Matrix products, PyTorch": lambda: [tensor @ tensor is None for _ in range(count)],
+        "Matrix products, PyTorch": lambda: [(tensor @ tensor)[0, 0].item() for _ in range(count)],
     }
     timings = race(rivals, workload.rounds)
     note = f"{useful / timings[OURS].median / 1e9:.0f} useful GFLOP/s"

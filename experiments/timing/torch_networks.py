@@ -154,7 +154,7 @@ class TorchLookahead(nn.Module):
         x = x + torch.empty_like(x).uniform_(-(3**0.5) * noise, 3**0.5 * noise)
         logits, hidden = self._predict(x, held, dropout)
         class_loss = functional.cross_entropy(logits.flatten(0, 1), batch["labels"].repeat(len(logits)))
-        outputs, entropy = self._value(x, held, hidden.detach(), batch["log_probs"])
+        outputs, entropy = self._value(x, held, hidden.detach(), batch["prediction"])
         chosen = outputs.gather(2, bought.clamp(min=0)[None, :, None].expand(3, -1, 1))
         logs = torch.cat([functional.logsigmoid(chosen[:2]) + entropy.log(), chosen[2:].clamp(max=8)])
         deviance = logs.exp() - batch["outcome"] * logs

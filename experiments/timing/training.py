@@ -72,7 +72,7 @@ def _race_lookahead(workload: Workload, rows: Rows) -> Race:
         outcome=Forecast(gain=outcome[0], later_gain=outcome[1], later_cost=outcome[2]),
     )
     tensors = {
-        name: torch.tensor(getattr(examples, name)).float() for name in ("features", "present", "log_probs")
+        name: torch.tensor(getattr(examples, name)).float() for name in ("features", "present", "prediction")
     }
     tensors |= {name: torch.tensor(getattr(examples, name)).long() for name in ("labels", "bought")}
     twin, outcomes = TorchLookahead(networks, MAX_STEPS), torch.tensor(outcome)[..., None]
@@ -125,5 +125,7 @@ def _peer_loop(
             optimizer.step()
             for kept, param in zip(average, params, strict=True):
                 kept.lerp_(param.detach(), 0.1)
+        # Waits for an accelerator.
+        average[0].sum().item()
 
     return run

@@ -11,6 +11,7 @@ import numpy as np
 import dmp_jax as dmp
 from dmp_jax.datasets import Dataset, Split
 from dmp_jax.functional import Method
+from experiments.timing.clock import on_accelerator
 
 MAX_STEPS = 10
 
@@ -50,6 +51,11 @@ class Workload:
     def rows(self, count: int) -> np.ndarray:
         """The first test rows."""
         return self.split.x_test[:count]
+
+    @property
+    def batch(self) -> np.ndarray:
+        """Enough test rows to keep the device busy."""
+        return self.rows(65_536 if on_accelerator() else 4096)
 
     def model(self, method: Method, max_steps: int | None = MAX_STEPS) -> dmp.Model:
         """Fitted once, and then read from the folder."""

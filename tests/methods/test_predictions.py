@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 import dmp_jax as dmp
 from dmp_jax.functional import prepare
-from dmp_jax.methods.predictions import find_predictions
+from dmp_jax.methods.predictions import find_predictions, taken_as_predictions
 from support import blobs, quick_fit
 
 CLASSES = 12
@@ -75,6 +75,7 @@ def test_cascade_is_a_threshold_on_each_models_confidence():
 @pytest.mark.slow
 def test_lookahead_does_not_learn_the_classes_anew():
     model = quick_fit(*models(0, rows=200), PRICES, method=dmp.Lookahead(effort=0.2))
+    assert taken_as_predictions(model.policy) == [0, 1, 2]
     x, y = models(1, rows=500)
     for modality, budget in ((0, 1), (2, 10)):
         own = np.mean(np.split(x, 3, axis=1)[modality].argmax(axis=1) != y)

@@ -4,8 +4,12 @@ import itertools
 import re
 from unittest import mock
 
+import jax
+import numpy as np
 import pytest
 
+import dmp_jax as dmp
+from dmp_jax.functional import prepare
 from dmp_jax.training import progress
 from dmp_jax.training.threads import side_by_side
 
@@ -40,3 +44,10 @@ def test_jobs_side_by_side_keep_their_order_and_their_errors(line):
     assert line.n == pytest.approx(1)
     with pytest.raises(ZeroDivisionError):
         side_by_side(lambda number: 1 / number, [1, 0, 2])
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_method_called_directly_shows_the_bar_that_its_task_asks_for(shown, capsys):
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    dmp.baselines.FixedPanel().fit(jax.random.key(0), prepare(0, x, x[:, 0] > 0, progress=shown))
+    assert ("Fitting" in capsys.readouterr().err) == shown

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array, concatenate, take
 from dmp_jax.core.policy import Policy
 from dmp_jax.methods.baselines.checks import check_size
@@ -98,7 +99,7 @@ class _TrialForests:
         return self._losses[name]
 
     def _grow(self, held: np.ndarray) -> GrownForest:
-        shown = self._task.catalog.shown(held)
+        shown = revealed(self._task.catalog, held)
 
         def narrowed(table: Table) -> Table:
             features, labels, weights = table

@@ -6,6 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array, take
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.core.target import truth
@@ -78,7 +79,7 @@ class FixedPanel(Method):
         if catalog.num_modalities - free < _MOST_PANELS:
             sizes = np.arange(catalog.num_modalities - free + 1.0)
         first_panel = np.searchsorted(free + np.unique(sizes), places + 1)
-        panels = [catalog.reveals[first_panel <= p].any(axis=0) for p in range(first_panel.max() + 1)]
+        panels = [revealed(catalog, first_panel <= p) for p in range(first_panel.max() + 1)]
 
         strength = _best_strength(task, rows.thinned(_ROWS_TO_TUNE), panels[len(panels) // 2])
         models = [_linear(task, rows, features, strength) for features in panels]
@@ -102,7 +103,7 @@ def _ridge_loss(task: Task, rows: Rows) -> Loss:
     gram, moments, total = x.T @ x, x.T @ y, np.square(y).sum()
 
     def loss(held: np.ndarray) -> float:
-        features = task.catalog.reveals[held].any(axis=0)
+        features = revealed(task.catalog, held)
         own = gram[np.ix_(features, features)]
         inverse = np.linalg.inv(own + _RIDGE * np.eye(len(own)))
         slopes = inverse @ moments[features]

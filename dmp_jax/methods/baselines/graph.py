@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array
 from dmp_jax.core.policy import Evidence
 from dmp_jax.methods.fallback import Fallback, Plan
@@ -71,7 +72,7 @@ class Pricing:
 
     def features(self, baskets: np.ndarray) -> np.ndarray:
         """[..., F] what each basket reveals."""
-        return baskets.astype(np.float32) @ np.asarray(self._catalog.reveals, np.float32) > 0
+        return revealed(self._catalog, baskets)
 
     def _ticks(self, baskets: np.ndarray) -> np.ndarray:
         return self._book.bill(self._book.items(baskets))

@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array
 from dmp_jax.core.policy import Evidence, Policy
 from dmp_jax.core.target import truth
@@ -150,7 +151,7 @@ class _Booster:
                 trees.append(self._with_newton_steps(tree, leaves[:count], residuals, curvatures[c]))
                 scores[c] += trees[-1].value[leaves]
                 used = np.bincount(tree.feature[tree.left >= 0], minlength=len(prices)) > 0
-                if np.any(used & ~task.catalog.shown(basket.held)):
+                if np.any(used & ~revealed(task.catalog, basket.held)):
                     prices = baskets.feature_prices(task, baskets.cover(task, basket, used))
             rounds.append(trees)
             if (loss := self._validation_loss(scores)) < best[0] - 1e-7:

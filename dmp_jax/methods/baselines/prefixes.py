@@ -5,6 +5,7 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.core.target import is_number
@@ -90,7 +91,7 @@ class PrefixPolicy(Policy):
 
 def as_table(task: Task, rows: Rows) -> Table:
     """Features, labels and weights. A modality that would be declined shows nothing, not even a flag."""
-    present = rows.values.present & task.catalog.shown(rows.values.available)
+    present = rows.values.present & revealed(task.catalog, rows.values.available)
     return with_gaps(rows.features, present), rows.labels, rows.weights
 
 
@@ -101,7 +102,7 @@ def fit_prefixes(rng: np.random.Generator, task: Task, order: np.ndarray, networ
     train = sample_rows(rng, task.train, min(_MOST_ROWS, _MOST_CELLS // task.catalog.num_features))
     validation = sample_rows(rng, task.validation, _MOST_VALIDATION_ROWS)
     lengths = _lengths(task, rank, bills, len(train))
-    reads = np.array([task.catalog.shown(rank < length) for length in lengths])
+    reads = np.array([revealed(task.catalog, rank < length) for length in lengths])
     tables = as_table(task, train), as_table(task, validation)
     max_leaves = min(_MOST_LEAVES, _MOST_SHARES // task.num_estimates) // len(lengths)
     fits = [
@@ -141,7 +142,7 @@ def _lengths(task: Task, rank: np.ndarray, bills: np.ndarray, rows: int) -> np.n
     free = int(np.sum(task.catalog.book.free))
     longest = min(free + task.catalog.max_steps, len(rank))
     last = int(np.clip(np.sum(bills[1:] <= task.limits.budget), 1, longest))
-    cells = rows * task.catalog.shown(rank < last).sum()
+    cells = rows * revealed(task.catalog, rank < last).sum()
     count = int(np.clip(_PREFIX_CELLS // cells, _FEWEST_PREFIXES, _MOST_PREFIXES))
     first = max(free, 1)
     spread = np.geomspace(1, last - first + 1, count).round().astype(int) - 1

@@ -121,7 +121,8 @@ def roll_out(
     policy: DMPPolicy, task: Task, limits: Limits, values: Values, perturbations: Perturbations | None = None
 ) -> DMPRollouts:
     """Runs B cases to their ends."""
-    policy, catalog = jax.lax.stop_gradient(policy), task.catalog
+    # DMP learns one purchase at a time, so the rules of rounds need not be compiled.
+    policy, catalog, limits = jax.lax.stop_gradient(policy), task.catalog, limits.replace(rounds=None)
 
     def one(values: Values, perturbations: Perturbations | None) -> DMPRollouts:
         acting: Policy = policy

@@ -12,6 +12,7 @@ from dmp_jax.methods.flowchart.policy import MOST_QUESTIONS, FlowchartPolicy, Qu
 from dmp_jax.methods.flowchart.questions import find_questions
 from dmp_jax.methods.flowchart.search import Search
 from dmp_jax.methods.flowchart.teacher import taught_rows
+from dmp_jax.methods.selection import explained, most_telling
 from dmp_jax.methods.settings import check_whole
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Rows, Task
@@ -144,10 +145,6 @@ def _shortlist(task: Task, rows: Rows, estimates: np.ndarray, weights: np.ndarra
     features = np.flatnonzero(encoder.is_number | (encoder.role >= 0))
     if len(features) <= _MOST_FEATURES:
         return features
-    values = rows.features[:, features] - weights @ rows.features[:, features]
-    explained = np.square((estimates.T * weights) @ values).sum(axis=0) / (
-        weights @ np.square(values) + 1e-12
-    )
+    told = explained(rows.features[:, features], estimates, weights)
     prices = np.where(task.catalog.reveals[:, features].T, task.full_prices, np.inf).min(axis=1)
-    ranks = np.argsort(np.argsort([-explained, -explained / (prices + 1e-9)]))
-    return np.sort(features[np.argsort(ranks.min(axis=0), kind="stable")[:_MOST_FEATURES]])
+    return np.sort(features[most_telling(told, prices, _MOST_FEATURES)])

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import take
 from dmp_jax.tables.column import Column
 from dmp_jax.training.task import Rows, Task
@@ -100,7 +101,7 @@ def find_questions(task: Task, rows: Rows, features: np.ndarray) -> Questions | 
     # A result is not to be had if that of a prerequisite was not.
     needs = task.catalog.book.requirements[:, : task.catalog.num_modalities].astype(np.float32)
     obtainable = (~rows.values.available).astype(np.float32) @ needs.T == 0
-    present = rows.values.present & task.catalog.shown(obtainable)
+    present = rows.values.present & revealed(task.catalog, obtainable)
     codes: list[np.ndarray] = []
     listed, first = [], 0
     for feature in features:

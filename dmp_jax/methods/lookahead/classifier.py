@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array, take
 from dmp_jax.methods.lookahead.panels import Level
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
@@ -55,7 +56,9 @@ def training_data(
         if len(panels):
             drawn = rng.integers(len(panels), size=len(chosen))
             who, acquired = np.append(who, chosen), np.vstack([acquired, panels[drawn]])
-            present = np.vstack([present, setup.catalog.shown(panels)[drawn] & rows.values.present[chosen]])
+            present = np.vstack(
+                [present, revealed(setup.catalog, panels)[drawn] & rows.values.present[chosen]]
+            )
         return States(rows=rows, who=who, present=present, acquired=acquired)
 
     return TrainingData(
@@ -67,7 +70,7 @@ def training_data(
         validation_states=reach(sample(rng, validation, min(len(validation), _MOST_VALIDATION_ROWS)), 0),
         reach=reach,
         encoder=task.blank.encoder,
-        reveals=task.catalog.reveals,
+        catalog=task.catalog,
         num_estimates=task.num_estimates,
         effort=settings["effort"],
         keep_rows=bool(settings["keep_rows"]),

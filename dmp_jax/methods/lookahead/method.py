@@ -84,7 +84,7 @@ class Lookahead(Method):
         with progress.part(0.3):
             blend = fit_classifier(data, policy, setup)
         policy = policy.replace(openings=choose_openings(policy, blend, setup, levels, validation))
-        blend = blend.with_panels(policy.openings.panels, task.catalog.reveals, validation)
+        blend = blend.with_panels(policy.openings.panels, task.catalog, validation)
         if self.refit:
             blend = blend.refit(data)
         if closed_form is None:

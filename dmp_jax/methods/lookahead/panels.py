@@ -10,13 +10,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import take
 from dmp_jax.inference.batch import map_rows
 from dmp_jax.methods.lookahead.forecaster import Forecaster
 from dmp_jax.methods.lookahead.openings import SLOTS, Openings
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, roll_out, squared_errors, standard_error
-from dmp_jax.methods.predictors.base import shown_by
 from dmp_jax.methods.predictors.blend import Blend
 from dmp_jax.training.task import Rows
 
@@ -56,7 +56,7 @@ def find_levels(
         for wider in (panel | book.requirements[m, :count] for panel in panels for m in shortlist):
             ticks, fits = int(book.bill(book.items(wider))), np.sum(wider & ~book.free) <= setup.horizon
             if fits and 0 < ticks <= setup.limits.budget and wider.tobytes() not in found:
-                per_row = rows.features, shown_by(wider, setup.catalog.reveals, rows)
+                per_row = rows.features, revealed(setup.catalog, wider) & rows.values.present
                 estimates = map_rows(_estimates, shared, per_row, np.arange(len(rows)), setup.chunk)
                 loss = squared_errors(estimates, rows).mean()
                 found[wider.tobytes()] = ticks, float(loss), wider

@@ -71,17 +71,21 @@ class PurchasePolicy(Policy):
     @jax.jit
     def rank(self, state: State, offer: Offer) -> tuple[Advice, Array]:
         """Rates each modality as the round's next purchase; with it, the [M] chance that each is needed."""
-        unplanned = state.forecast, jnp.ones_like(offer.prices)
-        forecast, need = only_if(
-            offer.pending.any(), lambda: self.forecaster.plan(state, offer.pending), unplanned
-        )
+        forecast, need = state.forecast, jnp.ones_like(offer.prices)
+        if not offer.sequential:
+            forecast, need = only_if(
+                offer.pending.any(), lambda: self.forecaster.plan(state, offer.pending), (forecast, need)
+            )
         gain, cost = self.plans(forecast, offer)
-        joining = can_join(jnp.where(offer.legal, gain / cost, 0), offer)
+        joining = offer.legal if offer.sequential else can_join(jnp.where(offer.legal, gain / cost, 0), offer)
         rate = jnp.where(joining, gain / cost, 0)
         worthwhile = joining & (rate >= self.floor / self._inflation(offer))
-        first = first_of_basket(rate, jnp.where(worthwhile, offer.prices, 0), offer.money_left)
         # With a tradeoff, money that is left over has a value, and the best rate first saves the most.
-        first &= offer.tradeoff == 0
+        first = only_if(
+            (offer.tradeoff == 0) & (offer.money_left < jnp.inf),
+            lambda: first_of_basket(rate, jnp.where(worthwhile, offer.prices, 0), offer.money_left),
+            jnp.zeros_like(joining),
+        )
         opening = joining & self._opening(state, offer)
         first = jnp.where(opening.any(), opening, first)
         advice = Advice(
@@ -97,6 +101,8 @@ class PurchasePolicy(Policy):
             return self.forecaster.plan(state, pending)[0].gain
 
         advice, need = self.rank(state, offer)
+        if offer.sequential:
+            return advice
         first = advice.scores.argmax()
         choice = exchanged(first, gains, self.floor / self._inflation(offer), offer)
         free = ~self._opening(state, offer)[first]

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from dmp_jax.core import step as core
-from dmp_jax.core.catalog import Catalog, Values
+from dmp_jax.core.catalog import Catalog, Values, revealed
 from dmp_jax.core.node import Array, Node, static
 from dmp_jax.core.policy import Advice, Offer
-from dmp_jax.core.stop import Limits
+from dmp_jax.core.stop import Limits, trimmed
 from dmp_jax.core.target import truth
 from dmp_jax.inference.batch import map_rows
 from dmp_jax.inference.compiled import optimised_to
@@ -22,6 +22,8 @@ from dmp_jax.training.task import Rows
 
 # The rows in one call. A wide table has fewer, to bound the memory that their states take.
 _CHUNK, _FEWEST_IN_CHUNK, _CELLS_IN_CHUNK = 256, 16, 2**18
+# An accelerator takes so many times the rows, in about the same time.
+_ON_ACCELERATOR = 16
 # A purchase opens up a follow-up that pays this many times the best rate on offer before it.
 _OPENED_UP = 1.4
 # In rounds, a row closes each after a purchase with a chance of its own, up to this.
@@ -39,7 +41,8 @@ class RolloutSetup(Node):
     @property
     def chunk(self) -> int:
         width = self.catalog.num_features + self.catalog.num_modalities
-        return int(np.clip(_CELLS_IN_CHUNK // width, _FEWEST_IN_CHUNK, _CHUNK))
+        size = int(np.clip(_CELLS_IN_CHUNK // width, _FEWEST_IN_CHUNK, _CHUNK))
+        return size if jax.default_backend() == "cpu" else _ON_ACCELERATOR * size
 
 
 class Rollouts(Node):
@@ -162,7 +165,7 @@ def random_masks(rng: np.random.Generator, setup: RolloutSetup, available: np.nd
         rng.random(num_rows) < 0.5, min(1.0, 1.5 * setup.horizon / np.sum(~setup.limits.forbidden)), 1.0
     )
     chosen = available & (rng.random(available.shape, np.float32) < (rng.random(num_rows) * densest)[:, None])
-    return setup.catalog.shown(chosen)
+    return revealed(setup.catalog, chosen)
 
 
 def roll_out(
@@ -197,6 +200,7 @@ def roll_out(
         "tradeoff": np.where((seeds % 2 == 1) & (budgets is None), np.float32(1e-30), np.float32(0)),
         "budget": np.full(len(rows), setup.limits.budget if budgets is None else budgets, np.int32),
     }
+    setup = setup.replace(limits=trimmed(setup.limits))
     shared = jax.device_put((policy, setup, np.float32(exploration)))
     return map_rows(
         _in_chunks(setup.optimisation),

@@ -6,6 +6,7 @@ Trial and error alone would try each modality too seldom to find the few that te
 import numpy as np
 
 from dmp_jax.core.target import truth
+from dmp_jax.methods.selection import explained, most_telling
 from dmp_jax.training.task import Task
 
 # The number kept rises with the square of the rows: 100 at 1,000 rows, and 2,500 at 5,000.
@@ -21,14 +22,9 @@ def screen(task: Task) -> np.ndarray | None:
     if catalog.num_modalities < _LEAST_CUT * count:
         return None
     weights, right = rows.weights / rows.weights.sum(), truth(rows.labels, task.num_estimates)
-    centred = (right - weights @ right).astype(np.float32)
-    explained = np.zeros(catalog.num_features)
     # A value may tell by being either high or low.
-    for terms in (rows.features, np.abs(rows.features)):
-        variance = weights @ np.square(terms) - np.square(weights @ terms)
-        explained += np.square((centred.T * weights) @ terms).sum(axis=0) / (variance + 1e-6)
-    told = np.array([explained[own].max(initial=0) for own in catalog.reveals])
-    ranks = np.argsort(np.argsort([-told, -told / (task.full_prices + 1e-9)]))
+    by_feature = explained(rows.features, right, weights) + explained(np.abs(rows.features), right, weights)
+    told = np.array([by_feature[own].max(initial=0) for own in catalog.reveals])
     kept = catalog.book.free.copy()
-    kept[np.argsort(ranks.min(axis=0), kind="stable")[:count]] = True
+    kept[most_telling(told, task.full_prices, count)] = True
     return catalog.book.items(kept)[: catalog.num_modalities]

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from dmp_jax.core.catalog import Catalog
 from dmp_jax.core.node import Array, Node, take
 from dmp_jax.tables.encoding import Encoder
 from dmp_jax.training.loop import Trainer
@@ -42,7 +43,7 @@ class TrainingData:
         validation_states: likewise.
         reach: gives the states that any rows reach.
         encoder: made the features.
-        reveals: as in `Catalog`.
+        catalog: what is for sale.
         num_estimates: E, as in `Task`.
         effort: scales the length of training.
         keep_rows: whether rows may be stored in the model.
@@ -58,7 +59,7 @@ class TrainingData:
     validation_states: States
     reach: Callable[[Rows], States]
     encoder: Encoder
-    reveals: np.ndarray
+    catalog: Catalog
     num_estimates: int
     effort: float
     keep_rows: bool
@@ -115,8 +116,3 @@ class Predictor(Node):
 def sample(rng: np.random.Generator, rows: Rows, count: int) -> Rows:
     """`count` rows, each as nearly equally often as can be."""
     return take(rows, np.resize(rng.permutation(len(rows)), count))
-
-
-def shown_by(panel: np.ndarray, reveals: np.ndarray, rows: Rows) -> np.ndarray:
-    """[N, F] the values that these rows hold once they have bought an [M] panel."""
-    return reveals[panel].any(axis=0) & rows.values.present

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import Catalog, revealed
 from dmp_jax.core.node import Array, Node
 from dmp_jax.core.target import is_number, truth
 from dmp_jax.inference.batch import map_rows
-from dmp_jax.methods.predictors.base import Predictor, States, TrainingData, shown_by
+from dmp_jax.methods.predictors.base import Predictor, States, TrainingData
 from dmp_jax.training.task import Rows
 
 # The weights are pulled towards their prior, and towards each other, as strongly as so many rows would pull.
@@ -62,11 +63,11 @@ class Blend(Node):
             panel_weights=table[:1],
         )
 
-    def with_panels(self, panels: np.ndarray, reveals: np.ndarray, rows: Rows) -> Self:
+    def with_panels(self, panels: np.ndarray, catalog: Catalog, rows: Rows) -> Self:
         """Weighs the predictors afresh for the cases that hold just one of these [P, M] panels."""
         table = _basis(panels.sum(axis=1), self.knots) @ self.weights
         for place in np.flatnonzero(panels.any(axis=1)):
-            present = shown_by(panels[place], reveals, rows)
+            present = revealed(catalog, panels[place]) & rows.values.present
             each, labels = _in_deviations(
                 _each_on_host(self.predictors, rows, present).swapaxes(0, 1), rows.labels
             )

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dmp_jax.core.catalog import revealed
 from dmp_jax.core.node import Array, concatenate
 from dmp_jax.methods.forest import Forest, grow_forest
 from dmp_jax.methods.predictors.base import Predictor, TrainingData
@@ -82,7 +83,7 @@ def _common_panels(data: TrainingData, count: int) -> np.ndarray:
     """[count, F] nothing, and sets that states often hold, chosen so that every state has one near it."""
     held, times = np.unique(data.states.acquired, axis=0, return_counts=True)
     common = np.argsort(-times, kind="stable")[: 50 * count]
-    sets, times = held[common] @ data.reveals, times[common]
+    sets, times = revealed(data.catalog, held[common]), times[common]
     sizes, shared = sets.sum(axis=1) + 0.1, sets.astype(np.float32) @ sets.T + 0.1
     likeness, best, chosen = (shared / sizes) ** _READ_POWER * (shared / sizes[:, None]) ** _HELD_POWER, 0, []
     for _ in range(count - 1):
