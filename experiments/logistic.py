@@ -5,10 +5,10 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from dmp_jax.core.node import Array
 from dmp_jax.functional import Advice, Evidence, Method, Offer, Policy, Task
+from dmp_jax.methods.linear_models import fit_logistic
 from dmp_jax.tables.encoding import Scaling
 
 # The logistic model's inverse penalty, times the number of features.
@@ -37,8 +37,9 @@ class Logistic(Method):
 
     def fit(self, key: Array, task: Task) -> LogisticPolicy:
         rows = task.train
-        model = LogisticRegression(C=_STRENGTH / task.catalog.num_features, max_iter=500)
-        model.fit(rows.features, rows.labels, rows.weights)
+        model = fit_logistic(
+            rows.features, rows.labels, rows.weights, _STRENGTH / task.catalog.num_features, max_iter=500
+        )
         return LogisticPolicy(
             weights=model.coef_[0].astype(np.float32),
             bias=np.float32(model.intercept_[0]),

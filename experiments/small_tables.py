@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from absl import app, flags
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold
 from tqdm import tqdm
 
 import dmp_jax as dmp
 from dmp_jax.functional import prepare
+from dmp_jax.methods.linear_models import fit_logistic
 from dmp_jax.methods.lookup import method_from_text
 from experiments.priced_tables import Table, hepatitis
 
@@ -41,8 +41,8 @@ def best_panels(table: Table, train: np.ndarray, test: np.ndarray, budgets: list
 
     def logits(panel: frozenset[int], penalty: float, rows: np.ndarray, new: np.ndarray) -> np.ndarray:
         columns = task.catalog.reveals[list(panel)].any(axis=0)
-        fitted = LogisticRegression(C=penalty, solver="newton-cholesky").fit(
-            features[rows][:, columns], labels[rows]
+        fitted = fit_logistic(
+            features[rows][:, columns], labels[rows], np.ones(len(rows)), penalty, solver="newton-cholesky"
         )
         return fitted.decision_function(new[:, columns])
 

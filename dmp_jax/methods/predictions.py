@@ -12,6 +12,7 @@ import numpy as np
 
 from dmp_jax.core.node import Array, Node
 from dmp_jax.core.policy import Policy
+from dmp_jax.methods.linear_models import fit_logistic
 from dmp_jax.tables.words import category
 from dmp_jax.training.task import Rows, Task
 
@@ -263,9 +264,7 @@ def _chance_of_being_right(
     inputs: np.ndarray, right: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """`Answer.slope`, `Answer.log_odds` and the [N, 1] chances, from a confidence and K indicators."""
-    from sklearn.linear_model import LogisticRegression
-
     # One imagined right answer and one wrong keep a perfect model's odds finite.
     padded = np.pad(inputs, [(0, 2), (0, 0)]), np.append(right, [False, True]), np.append(weights, [1, 1])
-    fitted = LogisticRegression(C=0.5).fit(*padded)
+    fitted = fit_logistic(*padded, 0.5)
     return fitted.coef_[0, 0], fitted.coef_[0, 1:] + fitted.intercept_, fitted.predict_proba(inputs)[:, 1:]

@@ -11,7 +11,7 @@ from dmp_jax.methods.baselines.astc import Selector
 from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.linear_tree import halving_router, normal_equations
 from dmp_jax.methods.baselines.soft_tree import SoftProblem, SoftTree
-from dmp_jax.methods.least_squares import with_intercept
+from dmp_jax.methods.linear_models import with_intercept
 from dmp_jax.training.prepare import prepare
 from support import blobs, quick_fit
 

@@ -11,7 +11,7 @@ from dmp_jax.core.node import Array, take
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.core.target import truth
 from dmp_jax.methods.baselines.checks import check_size
-from dmp_jax.methods.least_squares import normal_equations, ridge_solve, with_intercept
+from dmp_jax.methods.linear_models import fit_logistic, normal_equations, ridge_solve, with_intercept
 from dmp_jax.methods.selection import Loss, forward_order
 from dmp_jax.methods.subset_network import mean_loss
 from dmp_jax.tables.encoding import Scaling
@@ -128,14 +128,13 @@ def _ridge(task: Task, rows: Rows, features: np.ndarray, strength: float) -> tup
 
 def _logistic(task: Task, rows: Rows, features: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
 
     counts = np.bincount(rows.labels, rows.weights, task.num_classes)
     seen, weights = np.flatnonzero(counts), np.zeros((len(features), len(counts)))
     biases = np.log(counts / counts.sum() + np.exp(_ABSENT))
     if features.any() and len(seen) > 1:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(C=strength).fit(rows.features[:, features], rows.labels, rows.weights)
+            fitted = fit_logistic(rows.features[:, features], rows.labels, rows.weights, strength)
         # Of two classes, scikit-learn scores only the second.
         scored, biases[seen] = seen[-len(fitted.coef_) :], 0
         weights[np.ix_(features, scored)], biases[scored] = fitted.coef_.T, fitted.intercept_

@@ -11,7 +11,7 @@ from dmp_jax.core.policy import Evidence, Offer
 from dmp_jax.core.target import is_number, truth
 from dmp_jax.methods.baselines.graph import Pricing, descend
 from dmp_jax.methods.fallback import Plan, PlannedPolicy, fit_fallback, settle
-from dmp_jax.methods.least_squares import as_logits, normal_equations, ridge_solve, with_intercept
+from dmp_jax.methods.linear_models import as_logits, normal_equations, ridge_solve, with_intercept
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Task
 

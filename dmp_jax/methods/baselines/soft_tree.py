@@ -8,7 +8,7 @@ import numpy as np
 
 from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.linear_tree import halving_router
-from dmp_jax.methods.least_squares import normal_equations, ridge_solve
+from dmp_jax.methods.linear_models import normal_equations, ridge_solve
 from dmp_jax.training.task import Task
 
 # The tree learns from as many rows as keep rows times features squared within this, but within `_ROWS`.

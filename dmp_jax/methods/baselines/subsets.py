@@ -9,7 +9,7 @@ from dmp_jax.core.node import Array, take
 from dmp_jax.methods.baselines.checks import check_size
 from dmp_jax.methods.baselines.graph import Pricing
 from dmp_jax.methods.baselines.polynomial import Design, find_terms, fit_logistic
-from dmp_jax.methods.least_squares import blind_risk, ridge_solve, with_intercept
+from dmp_jax.methods.linear_models import blind_risk, ridge_solve, with_intercept
 from dmp_jax.methods.settings import check_number, check_numbers, check_whole
 from dmp_jax.training import progress
 from dmp_jax.training.task import Method, Rows, Task

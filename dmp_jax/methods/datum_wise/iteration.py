@@ -7,7 +7,7 @@ from dmp_jax.core.node import Array
 from dmp_jax.methods.datum_wise.policy import LinearScores
 from dmp_jax.methods.datum_wise.rollouts import Rollouts
 from dmp_jax.methods.datum_wise.states import StateSampler
-from dmp_jax.methods.least_squares import blind_risk, ridge_solve
+from dmp_jax.methods.linear_models import blind_risk, ridge_solve
 from dmp_jax.training import progress
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Task

@@ -12,7 +12,7 @@ from dmp_jax.methods.datum_wise.iteration import iterate
 from dmp_jax.methods.datum_wise.policy import DatumWisePolicy, LinearScores
 from dmp_jax.methods.datum_wise.rollouts import Rollouts
 from dmp_jax.methods.datum_wise.states import StateSampler
-from dmp_jax.methods.least_squares import blind_risk
+from dmp_jax.methods.linear_models import blind_risk
 from dmp_jax.methods.settings import check_choice, check_number, check_numbers, check_whole
 from dmp_jax.training.splits import generator
 from dmp_jax.training.task import Method, Task

@@ -7,7 +7,7 @@ import numpy as np
 from dmp_jax.core.node import Array, take
 from dmp_jax.core.policy import Advice, Evidence, Offer, Policy
 from dmp_jax.methods.fallback import nearest_point
-from dmp_jax.methods.least_squares import as_logits
+from dmp_jax.methods.linear_models import as_logits
 
 
 class LinearScores(Policy):

@@ -4,7 +4,7 @@ import numpy as np
 
 from dmp_jax.core.node import concatenate, take
 from dmp_jax.methods.datum_wise.rollouts import States
-from dmp_jax.methods.least_squares import with_intercept
+from dmp_jax.methods.linear_models import with_intercept
 from dmp_jax.training.task import Task
 
 

@@ -28,6 +28,8 @@ _MAX_PARAMETERS = 10**8
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 5000
 # A step takes longer on a wide table, which gets fewer: steps times features are bounded, down to so many.
 _MOST_WORK, _MOST_STEPS_IF_WIDE = 600_000, 2000
+# A default run of more steps than this gets a lower rate, by the root of how many times longer it is.
+_STEPS_AT_FULL_RATE = 600
 # The most validation rows scored at a check, and at a time.
 _VALIDATION_ROWS, _VALIDATION_CHUNK = 4096, 256
 # A gain head starts by expecting softplus(-2), an eighth of the uncertainty, from any purchase.
@@ -49,7 +51,7 @@ class DMP(Method):
         steps: the most optimiser steps; training stops earlier once the validation loss stops falling.
             The default is 30 passes over the rows, but from 300 to 5,000 steps, or 2,000 on a wide table.
         batch_size: rows in each optimiser step.
-        learning_rate: AdamW's, at its peak.
+        learning_rate: AdamW's, at its peak. If `steps` is left unset, a long run gets down to a third of it.
     """
 
     targets = ("class", "number")
@@ -129,6 +131,7 @@ class DMP(Method):
         by_rows = _EPOCHS * len(task.train) // batch_size
         most = np.clip(_MOST_WORK // task.catalog.num_features, _MOST_STEPS_IF_WIDE, _MOST_STEPS)
         steps = int(self.steps or np.clip(by_rows, _FEWEST_STEPS, most))
+        rate = float(self.learning_rate) * (1 if self.steps else min(1, (_STEPS_AT_FULL_RATE / steps) ** 0.5))
         rows = sampled(len(task.validation), _VALIDATION_ROWS)
         # The table may be a memory map, so the device gets only the rows that neighbours are sought among.
         pool = task.train.thinned(NEIGHBOUR_POOL)
@@ -144,7 +147,7 @@ class DMP(Method):
             training_loss,
             policy,
             task.train,
-            optimizer=adamw(float(self.learning_rate), steps),
+            optimizer=adamw(rate, steps),
             steps=steps,
             batch_size=batch_size,
             context=(context, self._loss_settings(task)),

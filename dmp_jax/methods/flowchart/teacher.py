@@ -7,6 +7,7 @@ import numpy as np
 
 from dmp_jax.core.node import concatenate, take
 from dmp_jax.core.target import is_number, truth
+from dmp_jax.methods.linear_models import fit_logistic
 from dmp_jax.methods.trees import estimates_of, fit_booster
 from dmp_jax.training.splits import ranges_of
 from dmp_jax.training.task import Rows, Task
@@ -80,11 +81,12 @@ def _blend(seed: int, task: Task, rows: Rows) -> np.ndarray:
 
 
 def _linear(train: Rows) -> Any:
-    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.linear_model import Ridge
 
-    strength = _STRENGTH / train.features.shape[1]
-    learner = Ridge(1 / strength) if is_number(train.labels) else LogisticRegression(C=strength)
-    return learner.fit(train.features.clip(-_FARTHEST, _FARTHEST), train.labels, train.weights)
+    x, strength = train.features.clip(-_FARTHEST, _FARTHEST), _STRENGTH / train.features.shape[1]
+    if is_number(train.labels):
+        return Ridge(1 / strength).fit(x, train.labels, train.weights)
+    return fit_logistic(x, train.labels, train.weights, strength)
 
 
 def _trees(seed: int, train: Rows) -> Any:

@@ -1,4 +1,6 @@
-"""Regression on a number or on one-hot labels, which DatumWise and the linear baselines share."""
+"""Weighted linear models: ridge regression in closed form, and logistic regression."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,3 +53,13 @@ def blind_risk(task: Task) -> float:
     train = task.train
     risks = np.average(task.error_costs[train.labels], axis=0, weights=train.weights)
     return float(max(np.ptp(risks) * 1e-3, risks.min() - task.error_costs[train.labels].min(1).mean(), 1e-9))
+
+
+def fit_logistic(
+    x: np.ndarray, labels: np.ndarray, weights: np.ndarray, strength: float, **settings: Any
+) -> Any:
+    """A fitted `LogisticRegression`, with a penalty of 1 / `strength`."""
+    from sklearn.linear_model import LogisticRegression
+
+    # scikit-learn 1.10 renames the penalty's setting. Scaling the weights does the same in every version.
+    return LogisticRegression(**settings).fit(x, labels, strength * weights)
