@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 PAPERS = ("dmp_paper", "datum_wise")
-WHEEL = "dmp_jax-0.1.0-py3-none-any.whl"
+WHEEL = "dmp_jax-0.2.0-py3-none-any.whl"
 
 
 def code_cells(notebook):
@@ -99,7 +99,7 @@ def test_the_set_up_keeps_a_plugin_in_step_with_jax(pip_calls, tmp_path, plugin,
 @pytest.mark.parametrize("checkout", ["dmp_jax", ".", ".."])
 def test_the_set_up_installs_a_checkout(pip_calls, checkout):
     Path(checkout, "dmp_jax", "core").mkdir(parents=True)
-    add_distribution(Path(checkout), "dmp_jax", "0.1.0")
+    add_distribution(Path(checkout), "dmp_jax", "0.2.0")
     set_up()
     assert pip_calls == [["numpy==2.1.3", Path(checkout).resolve()]]
 
