@@ -68,8 +68,14 @@ def clinic(rows, seed):
     )[y]
 
 
-def fit_with_every_option(name):
-    x, y = clinic(500, 0)
+def stays(rows, seed):
+    """The clinic's patients, and their days in hospital."""
+    x, y = clinic(rows, seed)
+    return x, np.exp(1 + (y == "flu") + 0.3 * np.random.RandomState(seed).normal(size=rows))
+
+
+def fit_with_every_option(name, target="class"):
+    x, y = clinic(500, 0) if target == "class" else stays(500, 0)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(devices|checkpoint) had no effect")
         return dmp.fit(
@@ -78,10 +84,11 @@ def fit_with_every_option(name):
             y,
             dmp.Modalities.from_rows(PRICE_LIST),
             method=built_in_methods()[name](**SMALL.get(name, {})),
+            target=target,
             max_steps=3,
             budget=4,
             sample_weight=np.arange(len(y)) % 3 + 1,
-            error_costs={("flu", "well"): 3},
+            error_costs={("flu", "well"): 3} if target == "class" else None,
             groups=np.arange(len(y)) // 2,
             devices="all",
             checkpoint=folder,
@@ -104,8 +111,7 @@ def fit_with_an_aim():
 
 
 def fit_a_number():
-    x, y = clinic(500, 0)
-    days = np.exp(1 + (y == "flu") + 0.3 * np.random.RandomState(0).normal(size=len(y)))
+    x, days = stays(500, 0)
     prices, method = dmp.Modalities.from_rows(PRICE_LIST), dmp.Lookahead(**SMALL["lookahead"])
     return dmp.fit(0, x, days, prices, target="number", method=method, aim=NUMBER_AIM, progress=False)
 

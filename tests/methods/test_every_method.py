@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmp_jax as dmp
-from compatibility.samples import PRICE_LIST, SMALL, clinic, files_of, fit_with_every_option
+from compatibility.samples import PRICE_LIST, SMALL, clinic, files_of, fit_with_every_option, stays
 from dmp_jax.inference.limits import resolve
 from dmp_jax.inference.pursue import _scan_rows
 from dmp_jax.methods.lookup import built_in_methods
@@ -91,6 +91,17 @@ def test_it_takes_every_option_of_fit_at_once(name):
     assert trace.order.shape[1] == 3
     assert trace.cost.max() <= 4
     assert np.mean(trace.label != y) < 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FOR_NUMBERS)
+def test_it_takes_every_option_at_once_for_a_number(name):
+    (x, days), model = stays(200, 2), fit_with_every_option(name, "number")
+    stop = dmp.calibrate(model, *stays(200, 3), aim=dmp.Aim(mean_cost=3, coverage=0.8), require="sugar")
+    trace = dmp.pursue(model, x, stop)
+    assert trace.cost.max() <= 4
+    assert np.mean((trace.value - days) ** 2) < days.var()
+    assert 0.7 < np.mean((trace.low <= days) & (days <= trace.high)) < 0.9
 
 
 @pytest.mark.slow

@@ -71,12 +71,14 @@ class PanelTrees(Predictor):
 
     def probs(self, features: Array, present: Array) -> Array:
         known, filled = self.gaussian.known(present), self.gaussian.filled(features, present)
-        shared = jnp.sum(self.panels & known, axis=1) + 0.1
-        weights = _READ_POWER * jnp.log(shared) + _HELD_POWER * jnp.log(
-            shared / (self.panels.sum(axis=1) + 0.1)
-        )
+        weights = _likeness(jnp.sum(self.panels & known, axis=1), known.sum(), self.panels.sum(axis=1))
         each = jax.vmap(self.forests.probs, (None, 0))(filled, self.first + jnp.arange(len(self.panels)))
-        return jax.nn.softmax(weights) @ each
+        return weights @ each / weights.sum()
+
+
+def _likeness(shared: Array, held: Array, read: Array) -> Array:
+    """From counts of features: those that a case holds, those that a forest reads, and those in both."""
+    return ((shared + 0.1) / (held + 0.1)) ** _READ_POWER * ((shared + 0.1) / (read + 0.1)) ** _HELD_POWER
 
 
 def _common_panels(data: TrainingData, count: int) -> np.ndarray:
@@ -84,8 +86,8 @@ def _common_panels(data: TrainingData, count: int) -> np.ndarray:
     held, times = np.unique(data.states.acquired, axis=0, return_counts=True)
     common = np.argsort(-times, kind="stable")[: 50 * count]
     sets, times = revealed(data.catalog, held[common]), times[common]
-    sizes, shared = sets.sum(axis=1) + 0.1, sets.astype(np.float32) @ sets.T + 0.1
-    likeness, best, chosen = (shared / sizes) ** _READ_POWER * (shared / sizes[:, None]) ** _HELD_POWER, 0, []
+    sizes, best, chosen = sets.sum(axis=1), 0, []
+    likeness = _likeness(sets.astype(np.float32) @ sets.T, sizes, sizes[:, None])
     for _ in range(count - 1):
         chosen.append(np.argmax(np.maximum(likeness, best) @ times))
         best = np.maximum(likeness[chosen[-1]], best)
