@@ -3,11 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.neighbors import KNeighborsRegressor
 
 import dmp_jax as dmp
 from dmp_jax.core.policy import Offer
 from dmp_jax.functional import prepare
 from dmp_jax.methods.lookahead.openings import Openings
+from dmp_jax.methods.lookahead.panels import grow_chain, loss_of_near_rows
 from support import blobs, quick_fit
 
 ROWS = [
@@ -62,6 +64,28 @@ def districts(seed, rows=3000):
     y = np.floor(4 * x[:, 2:]).sum(axis=1).astype(int) % 2
     x[:, :2] = rng.normal(size=(rows, 2)) + np.outer(y, [2, 1])
     return x, y
+
+
+@pytest.mark.parametrize("target", ["class", "number"])
+def test_near_rows_score_a_panel_as_scikit_learn_does(target):
+    task = prepare(0, *districts(0, 600), validation=districts(1, 200), target=target)
+    stored, rows, read = task.train, task.validation, np.array([0, 0, 1, 1], bool)
+    wanted, right = (np.eye(2)[r.labels] if target == "class" else r.labels[:, None] for r in (stored, rows))
+    estimates = KNeighborsRegressor(8).fit(stored.features[:, read], wanted).predict(rows.features[:, read])
+    expected = np.square(estimates - right).sum(axis=1).mean()
+    assert loss_of_near_rows(stored, rows, read, task.num_estimates) == pytest.approx(expected, rel=1e-4)
+
+
+def test_near_rows_find_the_partner_of_a_column_and_add_no_noise():
+    x, y = districts(0)
+    x[:, :2] = np.random.default_rng(1).normal(size=(len(x), 2))
+    task, columns = prepare(0, x, y), np.eye(4, dtype=bool)
+    chain = grow_chain(
+        columns[2],
+        lambda panels: [(1, panels[0] | column) for column in columns],
+        lambda panel: loss_of_near_rows(task.train, task.validation, panel, 2),
+    )
+    assert [np.flatnonzero(entry.panel).tolist() for entry in chain] == [[2, 3]]
 
 
 @pytest.mark.slow

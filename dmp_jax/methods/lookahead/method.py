@@ -73,7 +73,7 @@ class Lookahead(Method):
             with progress.part(0.7):
                 training, params = train_networks(next(keys), task, sizes, setup, validation, self.effort)
             policy = training.with_params(params)
-            levels = find_levels(rng, policy, setup, task.train.thinned(sizes.search_rows))
+            levels = find_levels(rng, policy, setup, task, sizes.search_rows)
         else:
             # It takes only a few rollouts, which run for less time than they compile.
             setup = setup.replace(optimisation=0)
