@@ -22,7 +22,7 @@ QUICK = SMALL | {
     "lookahead": {"effort": 0.1},
 }
 # The others share their policies' code with these, or are the papers' baselines, and wait for `-m slow`.
-CHECKED_FIRST = ("lookahead", "flowchart", "dmp", "datumwise", "fixedorder", "fixedpanel", "cascade", "dag")
+CHECKED_FIRST = ("lookahead", "flowchart", "dmp", "datumwise", "fixedpanel", "cascade")
 FOR_NUMBERS = (
     *("lookahead", "flowchart"),
     *("dmp", "fixedorder", "randomorder", "fixedpanel", "lars", "astc", "cstc", "greedymiser"),
