@@ -1,5 +1,7 @@
 """Under a hard budget a case first buys the panel that did best for that money."""
 
+from unittest import mock
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,8 +10,11 @@ from sklearn.neighbors import KNeighborsRegressor
 import dmp_jax as dmp
 from dmp_jax.core.policy import Offer
 from dmp_jax.functional import prepare
+from dmp_jax.methods.lookahead.closed_form import ClosedForm
 from dmp_jax.methods.lookahead.openings import Openings
-from dmp_jax.methods.lookahead.panels import grow_chain, loss_of_near_rows
+from dmp_jax.methods.lookahead.panels import find_levels, grow_chain, loss_of_near_rows
+from dmp_jax.methods.lookahead.policy import PurchasePolicy
+from dmp_jax.methods.lookahead.rollouts import RolloutSetup
 from support import blobs, quick_fit
 
 ROWS = [
@@ -86,6 +91,24 @@ def test_near_rows_find_the_partner_of_a_column_and_add_no_noise():
         lambda panel: loss_of_near_rows(task.train, task.validation, panel, 2),
     )
     assert [np.flatnonzero(entry.panel).tolist() for entry in chain] == [[2, 3]]
+
+
+def test_the_search_proposes_a_pair_that_the_forecaster_cannot_see():
+    x, y = districts(0, 1500)
+    # Column 2 now says the most by itself. A linear model prefers any partner for it to column 3.
+    y = np.where(x[:, 2] > 0.75, 1, y)
+    x[:, :2] = np.random.default_rng(1).normal(size=(len(x), 2)) + 0.25 * y[:, None]
+    task = prepare(0, x, y)
+    with mock.patch("dmp_jax.methods.lookahead.closed_form._is_far_from_linear", return_value=False):
+        policy = PurchasePolicy.of(ClosedForm.fit(task), task.catalog)
+    setup = RolloutSetup(catalog=task.catalog, limits=task.limits, horizon=2, optimisation=0)
+
+    def best_pair(num_rows):
+        levels = find_levels(np.random.default_rng(0), policy, setup, task, num_rows)
+        return np.flatnonzero(levels[-2].panels[0]).tolist()
+
+    assert best_pair(400) == [2, 3]
+    assert 3 not in best_pair(len(task.train))  # No rows are left to be the near ones.
 
 
 @pytest.mark.slow
