@@ -11,7 +11,6 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-PAPERS = ("dmp_paper", "datum_wise")
 WHEEL = "dmp_jax-0.2.0-py3-none-any.whl"
 
 
@@ -26,7 +25,7 @@ def set_up_cell(path):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, marks=[pytest.mark.slow] * (path.stem in PAPERS), id=path.stem)
+        pytest.param(path, marks=[pytest.mark.slow] * (path.stem != "quick_start"), id=path.stem)
         for path in NOTEBOOKS
     ],
 )

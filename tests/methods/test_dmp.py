@@ -110,6 +110,7 @@ def test_unbought_values_reach_neither_answers_nor_gradients(model):
         assert_array_equal(with_gaps, without)
 
 
+@pytest.mark.slow  # The contract's check has a quicker form of it.
 def test_the_same_key_gives_the_same_model(model):
     assert jax.tree.all(jax.tree.map(np.array_equal, fit_switched().policy, model.policy))
     assert not np.array_equal(fit_switched(seed=1).policy.params["kernel"], model.policy.params["kernel"])

@@ -125,6 +125,12 @@ class Sizes:
             screened=screen(task),
         )
 
+    def rounds(self, num_rows: int) -> int:
+        """How often the main run gathers its examples afresh."""
+        # The networks learn a round's rows by heart if those are few of the table's, so it may be longer.
+        passes = self.steps * self.batch_size // ((self.horizon + 1) * num_rows)
+        return max(4, min(self.steps // 150, max(8, min(16, passes))))
+
     def smooth(self) -> "Sizes":
         """The sizes for a large table with no fine structure to find, whose risk is overfitting instead."""
         return dataclasses.replace(

@@ -51,7 +51,7 @@ def train_networks(
         sizes = sizes.smooth()
         styles *= sizes.members
     training, params = _set_up(next(keys), task, sizes, setup, styles, sizes.width)
-    rounds = max(4, min(16, sizes.steps // 150))
+    rounds = sizes.rounds(len(task.train))
     params = training.train(
         "Purchases",
         next(keys),
@@ -59,7 +59,7 @@ def train_networks(
         task.train,
         steps=sizes.steps,
         rounds=rounds,
-        warm_up=rounds // 8 + 1,
+        warm_up=max(1, rounds * 3 // 16),
         guide=guide,
         breadth=0.5,
         validation=validation,
