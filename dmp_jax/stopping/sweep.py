@@ -50,7 +50,7 @@ class Candidate:
     Attributes:
         stop: the setting.
         paths: shared by the candidates of one operating point.
-        steps: [B] each row's number of purchases.
+        steps: [B] the entry of each row's path at which it ends.
     """
 
     stop: Stop
@@ -70,9 +70,9 @@ def batches(model: Model, part: Part, stop: Stop, size: int | None = None) -> It
         yield Batch(part.policy, model.catalog, take(limits, rows), take(part.rows.values, rows), size)
 
 
-def outcome_of(model: Model, parts: Iterable[Part], stop: Stop) -> Array:
+def outcome_of(model: Model, parts: Iterable[Part], stop: Stop, size: int | None = None) -> Array:
     """How the parts' rows end under `stop`. `stopped_at` is left out, as only some policies have one."""
-    outcomes = [batch.run(model.error_costs) for part in parts for batch in batches(model, part, stop)]
+    outcomes = [batch.run(model.error_costs) for part in parts for batch in batches(model, part, stop, size)]
     return concatenate([outcome.replace(stopped_at=None) for outcome in outcomes])
 
 
@@ -119,6 +119,13 @@ def _record(model: Model, batch: Batch) -> Paths:
     return paths
 
 
+def _ends(outcome: Outcome) -> Paths:
+    """Paths of the last state alone, for a `Stop` that nothing cuts short. Classifying is most of a pass."""
+    never = np.full((len(outcome.spent), 1), np.inf, np.float32)
+    spent, answers = outcome.spent[:, None], answers_of(outcome)[:, None]
+    return Paths(confidence=never, worth=never, spent=spent, answers=answers)
+
+
 def planned_budgets(model: Model, base: Stop) -> list[float]:
     """The prices of the policy's `panels`, with what `base` requires, that are below its own budget."""
     prices = {
@@ -134,8 +141,8 @@ def sweep(model: Model, trial: Trial, base: Stop) -> Iterator[Candidate]:
     """Yields variations of `base` in `confidence` and `tradeoff`, from buying nothing to the lowest error."""
     size = chunk_size(min(len(part.rows) for part in trial.parts))
 
-    def run(tradeoff: float, **limits: float) -> tuple[Stop, Paths]:
-        stop = base.replace(confidence=None, tradeoff=tradeoff or None, **limits)
+    def run(tradeoff: float) -> tuple[Stop, Paths]:
+        stop = base.replace(confidence=None, tradeoff=tradeoff or None)
         held_out, own, learned = (
             [record_paths(model, part, stop, size) for part in parts]
             for parts in (trial.held_out, trial.own, trial.learned)
@@ -146,7 +153,8 @@ def sweep(model: Model, trial: Trial, base: Stop) -> Iterator[Candidate]:
 
     # A panel can be worth more than its parts, which no tradeoff would find.
     for budget in planned_budgets(model, base):
-        yield _cut(*run(0, budget=budget))
+        stop = base.replace(confidence=None, tradeoff=None, budget=budget)
+        yield _cut(stop, _ends(outcome_of(model, trial.parts, stop, size)))
     operating_points = [float(tradeoff) for tradeoff in model.policy.tradeoffs()]
     for point in operating_points:
         stop, paths = run(point)

@@ -45,6 +45,18 @@ def test_every_candidate_is_what_pursue_gives(seed):
         assert_allclose(candidate.pick(candidate.paths.answers), trace.probs, atol=1e-6)
 
 
+def test_the_price_of_each_panel_is_a_candidate_as_a_hard_budget(model, monkeypatch):
+    monkeypatch.setattr(type(model.policy), "panels", lambda _: np.tri(6, dtype=bool)[[1, 3, 5]])
+    halves = [Part.of(model, Sample.of(X[rows], Y[rows])) for rows in (slice(250), slice(250, None))]
+    candidates = sweep(model, Trial(held_out=tuple(halves)), dmp.Stop(budget=10))
+    capped = [candidate for candidate in candidates if candidate.stop.budget < 10]
+    assert [candidate.stop.budget for candidate in capped] == [1.5, 4.5]
+    for candidate in capped:
+        trace = dmp.pursue(model, X, candidate.stop)
+        assert_array_equal(model.catalog.prices.money(candidate.pick(candidate.paths.spent)), trace.cost)
+        assert_allclose(candidate.pick(candidate.paths.answers), trace.probs, atol=1e-6)
+
+
 @pytest.mark.parametrize("mean_cost", [0, 0.7, 1.5, 3, 6, 100])
 def test_the_mean_cost_is_met_at_an_error_near_the_best_of_a_grid(model, grid, mean_cost):
     trace = dmp.pursue(model, X, dmp.calibrate(model, X, Y, mean_cost=mean_cost))
