@@ -163,6 +163,7 @@ def test_rows_of_no_weight_change_nothing():
     assert padded.summary() == run(x, y).summary()
 
 
+@pytest.mark.slow
 def test_the_rivals_are_fitted_on_the_same_rows_and_their_win_is_said(fits, tmp_path):
     # The class shows in a column's spread and not in its mean, so trees see it and NaiveBayes cannot.
     x = np.random.default_rng(0).normal(size=(400, 6))

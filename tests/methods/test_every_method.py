@@ -21,8 +21,8 @@ QUICK = SMALL | {
     "greedymiser": {"points": 3, "rounds": 15},
     "lookahead": {"effort": 0.1},
 }
-# The others share their policies' code with these, or are the papers' baselines, and wait for `-m slow`.
-CHECKED_FIRST = ("lookahead", "flowchart", "dmp", "datumwise", "fixedpanel", "cascade")
+# The others wait for `-m slow`. They are baselines or, like the flowchart, are checked on a number below.
+CHECKED_FIRST = ("lookahead", "dmp", "datumwise", "cascade")
 FOR_NUMBERS = (
     *("lookahead", "flowchart"),
     *("dmp", "fixedorder", "randomorder", "fixedpanel", "lars", "astc", "cstc", "greedymiser"),

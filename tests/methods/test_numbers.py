@@ -33,6 +33,7 @@ def model(forecaster):
         return quick_fit(*linear_gaussian(1800, 0), method=dmp.Lookahead(keep_rows=False), target="number")
 
 
+@pytest.mark.slow
 def test_on_a_linear_gaussian_its_purchases_and_error_are_the_closed_forms(model):
     x, y = linear_gaussian(1500, 1)
     for budget in (1, 2, 3):

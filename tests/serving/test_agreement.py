@@ -15,7 +15,7 @@ METHODS = {
     "lookahead": lambda: dmp.Lookahead(effort=0.05),
     "l1svm": lambda: dmp.baselines.L1SVM(),
 }
-SLOW = ("dmp", "l1svm")
+SLOW = ("erratic", "dmp", "l1svm")
 ROWS = 16
 TIME_LIMITS = [{}, {}, {}, {"rounds": 1}, {"rounds": 2}, {"deadline": 1.3}, {"rounds": 3, "deadline": 25}]
 
