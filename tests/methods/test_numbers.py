@@ -35,7 +35,7 @@ def model(forecaster):
 
 @pytest.mark.slow
 def test_on_a_linear_gaussian_its_purchases_and_error_are_the_closed_forms(model):
-    x, y = linear_gaussian(1500, 1)
+    x, y = linear_gaussian(4000, 1)
     for budget in (1, 2, 3):
         best = min(itertools.combinations(range(6), budget), key=error_given)
         trace = dmp.pursue(model, x, dmp.Stop(budget=budget))
