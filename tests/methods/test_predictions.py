@@ -5,10 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scipy.special import softmax
+from scipy.special import expit, softmax
+from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import minmax_scale
 
 import dmp_jax as dmp
 from dmp_jax.functional import prepare
+from dmp_jax.methods.lookahead.trust import trusted_predictions
 from dmp_jax.methods.predictions import find_predictions, taken_as_predictions
 from support import blobs, quick_fit
 
@@ -59,6 +62,45 @@ def test_measurements_and_shares_of_a_whole_are_not_predictions():
     x[:, :3] = np.random.default_rng(0).dirichlet(np.ones(3), len(x))
     assert read(x, y, dmp.Modalities.from_groups([0, 0, 0, 1, 1, 1], [1, 1]))[0] == []
     assert read(*dmp.datasets.heart())[0] == []
+
+
+def patients(rows=300, bias=0.0):
+    """Four measurements, the exact chance of illness that they give, and the illness."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 4))
+    chance = expit(x @ [2, 1.5, 1, 1] + bias)
+    return x, chance, (rng.random(rows) < chance).astype(int)
+
+
+def symptom():
+    x, chance, y = patients()
+    return np.column_stack([x[:, 3], chance > 0.5]), y
+
+
+def scaled_measurements():
+    x, y = load_breast_cancer(return_X_y=True)
+    return minmax_scale(x), y
+
+
+@pytest.mark.parametrize("table", [symptom, scaled_measurements])
+def test_lookahead_reads_what_only_passes_for_a_prediction_as_a_plain_column(table):
+    task = prepare(0, *table(), scaling="rank")
+    assert find_predictions(task) is not None
+    assert trusted_predictions(task) is None
+
+
+@pytest.mark.parametrize("bias", [0, -5])
+def test_lookahead_trusts_a_score_that_is_as_good_as_the_whole_row(bias):
+    x, chance, y = patients(bias=bias)
+    task = prepare(0, np.column_stack([x, chance]), y, scaling="rank")
+    assert trusted_predictions(task).modalities.tolist() == [4]
+
+
+def test_lookahead_trusts_a_yes_or_no_that_comes_with_a_confidence():
+    _, chance, y = patients()
+    x = np.column_stack([chance > 0.5, np.abs(chance - 0.5)])
+    task = prepare(0, x, y, dmp.Modalities.from_groups([0, 0], [1]), scaling="rank")
+    assert trusted_predictions(task).modalities.tolist() == [0]
 
 
 def test_cascade_is_a_threshold_on_each_models_confidence():

@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from dmp_jax.methods.lookahead.screening import screen
-from dmp_jax.methods.predictions import Predictions, find_predictions
+from dmp_jax.methods.lookahead.trust import trusted_predictions
+from dmp_jax.methods.predictions import Predictions
 from dmp_jax.training.task import Task
 
 # Training time grows with it, and random starts cover deeper states.
@@ -82,7 +83,7 @@ class Sizes:
     @classmethod
     def of(cls, task: Task, effort: float) -> "Sizes":
         num_rows, num_features = task.train.features.shape
-        predictions = find_predictions(task) if task.num_classes else None
+        predictions = trusted_predictions(task)
         expanded, edges = _pieces(task, predictions)
         # What suits a table shrinks about as the standard error does.
         noise = min(0.5, 12 / num_rows**0.5)
