@@ -12,6 +12,7 @@ from dmp_jax.core.node import take
 from dmp_jax.functional import prepare
 from dmp_jax.methods.lookahead.policy import first_of_basket
 from dmp_jax.methods.lookahead.screening import screen
+from dmp_jax.methods.lookahead.sizes import Sizes
 from dmp_jax.methods.predictors.blend import choose_weights
 from dmp_jax.methods.predictors.neighbours import Metric, Neighbours, learn_metric
 from dmp_jax.stopping.trial import Trial
@@ -207,6 +208,15 @@ def test_one_modality_with_a_constant_an_empty_column_and_a_class_of_one_row():
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         dmp.Lookahead(**settings)
+
+
+@pytest.mark.parametrize(("width", "members"), [(1, [1, 3, 1, 3]), (40, [3, 3, 3, 3])])
+def test_only_thresholds_that_can_be_read_earn_a_large_table_one_wide_network(width, members):
+    x = np.random.default_rng(0).normal(size=(8000, 40))
+    prices = dmp.Modalities.from_groups(np.arange(40) // width, np.ones(40 // width))
+    rows = x, x[:, 0] > 0
+    sizes = Sizes.of(prepare(0, *rows, prices, validation=rows, scaling="rank"), effort=1)
+    assert [sizes.after_trial(style).members for style in sizes.styles] == members
 
 
 def test_the_vote_agrees_with_numpy():

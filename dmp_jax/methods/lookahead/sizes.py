@@ -20,6 +20,8 @@ _WIDEST_EXPANDED = 32
 _FEWEST_LEVELS = 5
 # The multiplications that the main training run may spend at an effort of 1.
 _WORK = 1.4e12
+# The usual range of rounds. A short run has fewer, so that each has about so many steps.
+_ROUNDS, _FEWEST_ROUNDS, _STEPS_IN_ROUND = (8, 16), 4, 150
 # On a wide table these bound the planner's steps times modalities, and the search's rows times features.
 _PLANNER_WORK, _SEARCH_CELLS, _SEARCH_ROWS = 600_000, 2**20, (256, 1024)
 
@@ -130,10 +132,14 @@ class Sizes:
         """How often the main run gathers its examples afresh."""
         # The networks learn a round's rows by heart if those are few of the table's, so it may be longer.
         passes = self.steps * self.batch_size // ((self.horizon + 1) * num_rows)
-        return max(4, min(self.steps // 150, max(8, min(16, passes))))
+        wanted = int(np.clip(passes, *_ROUNDS))
+        return max(_FEWEST_ROUNDS, min(self.steps // _STEPS_IN_ROUND, wanted))
 
-    def smooth(self) -> "Sizes":
-        """The sizes for a large table with no fine structure to find, whose risk is overfitting instead."""
+    def after_trial(self, style: Style) -> "Sizes":
+        """One wide network overfits a table with no fine structure, so that gets three narrow ones."""
+        # Where nothing is coded in pieces, a style that would read them can only have won by luck.
+        if self.members > 1 or (style.detail and len(self.expanded)):
+            return self
         return dataclasses.replace(
             self, members=3, width=96, weight_decay=0.15, expanded=self.expanded[:0], edges=self.edges[:0]
         )

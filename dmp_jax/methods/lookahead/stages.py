@@ -47,9 +47,8 @@ def train_networks(
     guide = training.with_params(params)
     styles = _best_styles(rng, guide, setup, validation, sizes)
 
-    if sizes.members == 1 and not styles[0].detail:
-        sizes = sizes.smooth()
-        styles *= sizes.members
+    sizes = sizes.after_trial(styles[0])
+    styles *= sizes.members // len(styles)
     training, params = _set_up(next(keys), task, sizes, setup, styles, sizes.width)
     rounds = sizes.rounds(len(task.train))
     params = training.train(
