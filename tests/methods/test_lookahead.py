@@ -219,6 +219,14 @@ def test_only_thresholds_that_can_be_read_earn_a_large_table_one_wide_network(wi
     assert [sizes.after_trial(style).members for style in sizes.styles] == members
 
 
+def test_a_wide_table_is_gathered_more_often_so_that_no_round_is_learned_by_heart():
+    x = np.random.default_rng(0).normal(size=(8000, 4))
+    sizes = Sizes.of(prepare(0, x, x[:, 0] > 0, scaling="rank"), effort=1)
+    states = sizes.steps * sizes.batch_size
+    assert sizes.rounds(10**6, most_states=states // 12) == 12
+    assert sizes.rounds(10**6, most_states=states) < 12
+
+
 def test_the_vote_agrees_with_numpy():
 
     key = jax.random.key(0)

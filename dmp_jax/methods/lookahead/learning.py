@@ -20,8 +20,6 @@ from dmp_jax.training.task import Rows
 
 # The shares of random purchases, of random starts and of random masks. They keep every state learned.
 _EXPLORATION = _HEAD_START = _RANDOM_MASK_SHARE = 0.15
-# Bounds the memory that one round's examples take.
-MAX_CELLS = 15_000_000
 # Random bits cost more than the layers that they mask, so a batch shares a few dropout patterns.
 _DROPOUT_PATTERNS = 32
 _LEARNING_RATE = 1e-2
@@ -133,7 +131,7 @@ class JointTraining:
         self, rng: np.random.Generator, guide: PurchasePolicy | None, rows: Rows, steps: int, breadth: float
     ) -> Examples:
         """Examples for `steps` steps: from the guide's rollouts or, without one, from random masks alone."""
-        count = min(steps * self.batch_size, MAX_CELLS // rows.features.shape[1])
+        count = min(steps * self.batch_size, self.setup.most_states)
         if guide is None:
             return self._masked(rng, rows, count)
         chosen = sample(rng, rows, int(count * (1 - breadth)) // (self.setup.horizon + 1) + 1)

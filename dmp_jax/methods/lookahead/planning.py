@@ -9,7 +9,7 @@ import numpy as np
 from dmp_jax.core.node import Array, Node, take
 from dmp_jax.inference.batch import map_rows
 from dmp_jax.methods.lookahead.forecaster import Forecast, State
-from dmp_jax.methods.lookahead.learning import MAX_CELLS, deviance
+from dmp_jax.methods.lookahead.learning import deviance
 from dmp_jax.methods.lookahead.policy import PurchasePolicy
 from dmp_jax.methods.lookahead.rollouts import RolloutSetup, random_masks, roll_out
 from dmp_jax.methods.lookahead.valuer import ValuedEnsemble
@@ -22,6 +22,8 @@ from dmp_jax.training.task import Rows, Task
 _GATHERINGS, _EPOCHS = 5, 3
 # The shares of random purchases, of random starts, and of rows that also give a random round of any size.
 _EXPLORATION, _HEAD_START, _RANDOM_ROUNDS = 0.1, 0.1, 0.3
+# Bounds the memory that one gathering's examples take.
+_MOST_CELLS = 15_000_000
 _BATCH_SIZE, _LEARNING_RATE = 128, 1e-2
 
 
@@ -103,7 +105,7 @@ def fit_planner(
     networks = policy.forecaster
     assert isinstance(networks, ValuedEnsemble)
     cells = task.catalog.num_features + 6 * task.catalog.num_modalities
-    count = min(steps * _BATCH_SIZE // (_GATHERINGS * _EPOCHS), MAX_CELLS // cells) // setup.horizon + 1
+    count = min(steps * _BATCH_SIZE // (_GATHERINGS * _EPOCHS), _MOST_CELLS // cells) // setup.horizon + 1
 
     def with_planner(planner: Any) -> PurchasePolicy:
         return policy.replace(forecaster=networks.replace(planner=planner))

@@ -22,6 +22,8 @@ from dmp_jax.training.task import Rows
 
 # The rows in one call. A wide table has fewer, to bound the memory that their states take.
 _CHUNK, _FEWEST_IN_CHUNK, _CELLS_IN_CHUNK = 256, 16, 2**18
+# Bounds the memory that one round's examples take.
+_CELLS_IN_ROUND = 30_000_000
 # An accelerator takes so many times the rows, in about the same time.
 _ON_ACCELERATOR = 16
 # A purchase opens up a follow-up that pays this many times the best rate on offer before it.
@@ -39,9 +41,17 @@ class RolloutSetup(Node):
     optimisation: int = static(default=1)
 
     @property
+    def _width(self) -> int:
+        return self.catalog.num_features + self.catalog.num_modalities
+
+    @property
+    def most_states(self) -> int:
+        """How many may be gathered for one round of training."""
+        return _CELLS_IN_ROUND // self._width
+
+    @property
     def chunk(self) -> int:
-        width = self.catalog.num_features + self.catalog.num_modalities
-        size = int(np.clip(_CELLS_IN_CHUNK // width, _FEWEST_IN_CHUNK, _CHUNK))
+        size = int(np.clip(_CELLS_IN_CHUNK // self._width, _FEWEST_IN_CHUNK, _CHUNK))
         return size if jax.default_backend() == "cpu" else _ON_ACCELERATOR * size
 
 

@@ -128,11 +128,11 @@ class Sizes:
             screened=screen(task),
         )
 
-    def rounds(self, num_rows: int) -> int:
-        """How often the main run gathers its examples afresh."""
-        # The networks learn a round's rows by heart if those are few of the table's, so it may be longer.
-        passes = self.steps * self.batch_size // ((self.horizon + 1) * num_rows)
-        wanted = int(np.clip(passes, *_ROUNDS))
+    def rounds(self, num_rows: int, most_states: int) -> int:
+        """How often the main run gathers its examples afresh, given the most that a round can hold."""
+        # The networks learn a round's rows by heart if those are few of the table's, or are seen twice.
+        states = min((self.horizon + 1) * num_rows, most_states)
+        wanted = int(np.clip(self.steps * self.batch_size // states, *_ROUNDS))
         return max(_FEWEST_ROUNDS, min(self.steps // _STEPS_IN_ROUND, wanted))
 
     def after_trial(self, style: Style) -> "Sizes":

@@ -50,7 +50,7 @@ def train_networks(
     sizes = sizes.after_trial(styles[0])
     styles *= sizes.members // len(styles)
     training, params = _set_up(next(keys), task, sizes, setup, styles, sizes.width)
-    rounds = sizes.rounds(len(task.train))
+    rounds = sizes.rounds(len(task.train), setup.most_states)
     params = training.train(
         "Purchases",
         next(keys),
