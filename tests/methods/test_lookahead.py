@@ -227,8 +227,21 @@ def test_a_wide_table_is_gathered_more_often_so_that_no_round_is_learned_by_hear
     assert sizes.rounds(10**6, most_states=states) < 12
 
 
-def test_the_vote_agrees_with_numpy():
+def test_on_a_wide_table_some_row_stays_near_enough_to_vote():
+    rng, width = np.random.default_rng(0), 2000
+    factors = rng.normal(size=(600, 60))
+    x = factors @ rng.normal(size=(60, width)) + 23 * rng.normal(size=(600, 1))
+    task = prepare(0, x, factors[:, 0] * factors[:, 1] > 0, scaling="rank")
+    rows = task.train
+    present = np.arange(width) < rng.integers(100, width, size=(len(rows), 1))
+    metric = learn_metric(jax.random.key(0), rows, 2, np.arange(len(rows)), present, 20, Trainer())
+    for query in task.validation.features[:30]:
+        weights = np.asarray(Metric().apply(metric, query, np.ones(width, bool)))
+        # Past this distance a row's say is lost in the tally's floor.
+        assert np.sqrt((rows.features - query) ** 2 @ weights).min() < 30 - np.log(1e-15)
 
+
+def test_the_vote_agrees_with_numpy():
     key = jax.random.key(0)
     rows = prepare(key, *blobs(1500), sample_weight=1 + np.arange(1500) % 3).train
     present = np.arange(6) % 2 == 0

@@ -22,6 +22,8 @@ from dmp_jax.training.task import Rows
 # Stored rows are read a block at a time, so that a batch's distances stay in the processor's cache.
 _BLOCK = 1024
 _BATCH_SIZE = 128
+# Past so many features the rate falls. Their steps add up, and could put every row too far away to vote.
+_LEARNING_RATE, _FEATURES_AT_FULL_RATE = 1e-2, 100
 # These bound the model's size and the time that an answer takes.
 _MOST_ROWS, _MOST_CELLS = 65_536, 6_000_000
 # On fewer rows it was the weakest predictor.
@@ -235,7 +237,7 @@ def learn_metric(
         _loss,
         jax.jit(Metric().init)(key, example, example),
         (take(rows, who), present, who.astype(np.int32)),
-        optimizer=adamw(1e-2, steps, 0.1),
+        optimizer=adamw(_LEARNING_RATE * min(1, _FEATURES_AT_FULL_RATE / len(example)), steps, 0.1),
         steps=steps,
         batch_size=_BATCH_SIZE,
         context=Neighbours.of(rows, num_classes, None),
