@@ -137,6 +137,9 @@ class Trial:
     def flatters(self, bills: np.ndarray) -> bool:
         """Whether the held-out policies buy much more than the model, so that it would answer worse."""
         means = self._means(bills)
+        if len(means) == 2:
+            # A refit moves the confidence that all cases start with, perhaps just past the threshold.
+            return means[1] == 0 < means[0]
         return len(means) == 3 and means[2] > _MOST_OUTSPENT * means[1]
 
     def _means(self, bills: np.ndarray) -> list[float]:

@@ -45,6 +45,14 @@ def test_every_candidate_is_what_pursue_gives(seed):
         assert_allclose(candidate.pick(candidate.paths.answers), trace.probs, atol=1e-6)
 
 
+def test_a_stop_at_which_the_refitted_model_buys_nothing_is_not_judged_by_what_it_bought_before(model):
+    part = Part.of(model, Sample.of(X, Y))
+    trial = Trial(held_out=(part,), own=(part,))
+    before_and_after = [(1, 0), (1, 1), (0, 0), (0, 1)]
+    flattering = [trial.flatters(np.repeat(bills, len(X))) for bills in before_and_after]
+    assert flattering == [True, False, False, False]
+
+
 def test_the_price_of_each_panel_is_a_candidate_as_a_hard_budget(model, monkeypatch):
     monkeypatch.setattr(type(model.policy), "panels", lambda _: np.tri(6, dtype=bool)[[1, 3, 5]])
     halves = [Part.of(model, Sample.of(X[rows], Y[rows])) for rows in (slice(250), slice(250, None))]
