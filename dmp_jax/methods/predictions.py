@@ -165,7 +165,8 @@ def _kappa(said: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     return float((shares @ (said == labels) - chance) / max(1 - chance, 1e-9))
 
 
-def _squared_error(probs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+def squared_error(probs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted mean for [N, K] probabilities, summed over the classes."""
     errors = np.square(probs).sum(axis=1) - 2 * probs[np.arange(len(labels)), labels] + 1
     return float(np.average(errors, weights=weights))
 
@@ -195,7 +196,7 @@ def _probabilities(task: Task, rows: Rows, columns: tuple[int, ...]) -> _Found |
     truth = np.eye(count)[labels] * weights[:, None]
     order = linear_sum_assignment(truth.T @ (probs - probs.mean(axis=0)), maximize=True)[1]
     probs, guess = probs[:, order], np.tile(truth.sum(axis=0) / weights.sum(), (len(labels), 1))
-    skilled = _squared_error(probs, labels, weights) < (1 - _LEAST_SKILL) * _squared_error(
+    skilled = squared_error(probs, labels, weights) < (1 - _LEAST_SKILL) * squared_error(
         guess, labels, weights
     )
     if not skilled and (alone or _kappa(probs.argmax(axis=1), labels, weights) < _LEAST_KAPPA):
@@ -213,7 +214,7 @@ def _probabilities(task: Task, rows: Rows, columns: tuple[int, ...]) -> _Found |
     reader = Probabilities(
         places=places[order], levels=levels[order], shares=shares[order], floor=floor, power=power
     )
-    return _Found(reader, _squared_error(calibrated(floor, power), labels, weights))
+    return _Found(reader, squared_error(calibrated(floor, power), labels, weights))
 
 
 def _class_codes(task: Task, column: int) -> tuple[np.ndarray, np.ndarray]:
@@ -256,7 +257,7 @@ def _answer(task: Task, rows: Rows, columns: tuple[int, ...], prior: np.ndarray)
         reader = Answer(
             places=places, codes=codes, confidence=confidence, slope=slope, log_odds=log_odds, prior=prior
         )
-        return _Found(reader, _squared_error(probs, labels, weights))
+        return _Found(reader, squared_error(probs, labels, weights))
     return None
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dmp_jax.core.node import take
 from dmp_jax.methods.linear_models import fit_logistic
-from dmp_jax.methods.predictions import Answer, Predictions, find_predictions
+from dmp_jax.methods.predictions import Answer, Predictions, find_predictions, squared_error
 from dmp_jax.training.task import Rows, Task
 
 # How many times the squared error of a linear model of the whole row the best prediction may have.
@@ -34,13 +34,13 @@ def trusted_predictions(task: Task) -> Predictions | None:
 
 
 def _linear_loss(rows: Rows) -> float:
-    """The squared error of logistic regression, summed over both classes, on rows that it left out."""
-    chances = np.zeros(len(rows))
+    """The squared error of logistic regression on rows that it left out."""
+    probs = np.zeros((len(rows), 2))
     for fold in range(_FOLDS):
         held = np.arange(len(rows)) % _FOLDS == fold
         kept = take(rows, ~held)
         # One imagined row of each class, since a fold may hold every row of a rare one.
         features, labels = np.pad(kept.features, [(0, 2), (0, 0)]), np.append(kept.labels, [0, 1])
         fitted = fit_logistic(features, labels, np.append(kept.weights, [1, 1]), _STRENGTH, max_iter=1000)
-        chances[held] = fitted.predict_proba(rows.features[held])[:, 1]
-    return 2 * float(np.average(np.square(chances - rows.labels), weights=rows.weights))
+        probs[held] = fitted.predict_proba(rows.features[held])
+    return squared_error(probs, rows.labels, rows.weights)
